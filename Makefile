@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Python compiles what it imports; compiling everything up front doubles the install time.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
+
+.PHONY: demo test lint bench install
+
+demo: install
+	@$(BIN)/pgstudy run analyze_prefetch --preset quick
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,50 @@
+"""A Jupyter workbench for PostgreSQL performance research.
+
+The public interface is the names in `__all__`, and those in the `__all__` of `pgstudy.charts`,
+`pgstudy.show`, `pgstudy.types`, `pgstudy.plans`, `pgstudy.logs`, `pgstudy.workloads.pgbench` and
+`pgstudy.workloads.tpch`, with the members that docs/library.md lists. The rest may change.
+"""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that the command line answers without loading pandas.
+_HOMES = {
+    "Study": "study",
+    "Trial": "measure.trial",
+    "Session": "measure.session",
+    "Postgres": "measure.local",
+    "Sample": "measure.sample",
+    "Fixture": "postgres.fixtures",
+    "major": "postgres.versions",
+    "portable_settings": "postgres.settings",
+    "Results": "analysis.results",
+    "Ratio": "analysis.ratios",
+    "ratio": "analysis.ratios",
+    "holm": "analysis.ratios",
+    "resolvable": "analysis.ratios",
+    "Claim": "analysis.claims",
+    "Region": "analysis.claims",
+    "InputError": "errors",
+    "RunError": "errors",
+    "browse": "present.browser",
+}
+_MODULES = {
+    "charts": "present.charts",
+    "show": "present.show",
+    "plans": "analysis.plans",
+    "logs": "analysis.logs",
+}
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"pgstudy.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"pgstudy.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'pgstudy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

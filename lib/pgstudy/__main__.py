@@ -1,0 +1,3 @@
+from pgstudy.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Functions of stored data. Nothing here touches a server or writes."""

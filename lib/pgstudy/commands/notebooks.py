@@ -1,0 +1,106 @@
+"""Execute a study's notebook with papermill, and write its report."""
+
+import logging
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbclient.exceptions import DeadKernelError
+from papermill.execute import remove_error_markers
+
+from pgstudy import workbench
+from pgstudy.errors import CheckFailed, InputError, RunError, StudyError
+from pgstudy.present import to_html
+from pgstudy.present.article import Article
+from pgstudy.store import runs
+from pgstudy.store.database import Store
+
+# Where stderr is a file, a progress line every so often is enough.
+LOG_INTERVAL_S = "20"
+
+
+def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Article, Path]:
+    """Returns the article and the path of report.html. A failure leaves an earlier report."""
+    os.environ["PGSTUDY_DATA"] = str(workbench.data_folder())
+    if not sys.stderr.isatty():
+        os.environ.setdefault("TQDM_MININTERVAL", LOG_INTERVAL_S)
+    for chatty in ("papermill", "traitlets"):
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        executed, failure = _execute(notebook, parameters)
+    except KeyboardInterrupt:
+        raise RunError(f"Interrupted.{_how_to_resume(notebook, run_id)}") from None
+    except RunError as error:
+        raise RunError(f"{error}{_how_to_resume(notebook, run_id)}") from None
+    try:
+        run = runs.find(Store(), run_id)
+    except InputError:
+        raise InputError(f"{notebook.name} stored no run. A study needs `study.measure`.") from None
+    folder = workbench.report_folder(run_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    nbformat.write(executed, folder / "report.ipynb")
+    article = Article.of(executed, run)
+    article.failure = failure
+    page = to_html.page(article.title, article.byline, article.blocks)
+    (folder / "report.html").write_text(page, encoding="utf-8")
+    return article, folder / "report.html"
+
+
+def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
+    """The executed notebook, and the reason if it ended by `study.fail`."""
+    with tempfile.TemporaryDirectory(prefix="pgstudy-", dir="/tmp") as folder:
+        # Under plain names, since papermill reads braces in a path as fields to fill in.
+        source, output = Path(folder, "study.ipynb"), Path(folder, "report.ipynb")
+        shutil.copyfile(notebook, source)
+        failure = ""
+        try:
+            papermill.execute_notebook(
+                source,
+                output,
+                parameters,
+                kernel_name="python3",
+                language="python",
+                progress_bar=False,
+                stderr_file=sys.stderr,
+                # Saving would take a core while the kernel measures.
+                request_save_on_cell_execute=False,
+                autosave_cell_every=0,
+                extra_arguments=["--HistoryManager.enabled=False", "--log-level=ERROR"],
+            )
+        except papermill.PapermillExecutionError as error:
+            if error.ename != CheckFailed.__name__:
+                raise _as_ours(error, notebook) from None
+            failure = error.evalue
+        except DeadKernelError:
+            raise RunError("The notebook's kernel died.") from None
+        return remove_error_markers(nbformat.read(output, as_version=4)), failure
+
+
+def _as_ours(error: Any, notebook: Path) -> StudyError:
+    if error.ename == InputError.__name__:
+        return InputError(error.evalue)
+    if error.ename in (kind.__name__ for kind in (RunError, *RunError.__subclasses__())):
+        return RunError(error.evalue)
+    trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+    return RunError(f"Cell {error.exec_count} of {notebook.name} failed:\n{trace}")
+
+
+def _how_to_resume(notebook: Path, run_id: str) -> str:
+    with suppress(StudyError):
+        if runs.find(Store(patience_s=1), run_id).finished_at is None:
+            named = workbench.known_notebooks().get(notebook.stem) == notebook
+            study = notebook.stem if named else shlex.quote(str(notebook))
+            return (
+                f"\nEvery finished trial is kept. Resume with: pgstudy run {study} -p run {run_id}"
+            )
+    return ""

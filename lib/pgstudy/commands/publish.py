@@ -1,0 +1,80 @@
+"""`pgstudy publish`: render a stored run, and write it as a draft without losing any edit."""
+
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+
+from pgstudy import workbench
+from pgstudy.errors import InputError
+from pgstudy.store import runs, transfer
+from pgstudy.store.database import Store
+from pgstudy.store.runs import Run
+
+
+def publish(wanted: str, to: str, out: Path, notebook: Path | None, overwrite: bool) -> Path:
+    """Returns the post's path."""
+    store = Store()
+    run = runs.find(store, wanted)
+    source = workbench.notebook(str(notebook)) if notebook else _notebook_of(run)
+
+    from pgstudy.commands import notebooks  # slow, so bad input is refused before them
+    from pgstudy.present import drafts, summary
+
+    article, report = notebooks.render(source, {"run": run.run_id, "render_only": True}, run.run_id)
+    with tempfile.TemporaryDirectory() as folder:
+        transfer.export(store, run.run_id, Path(folder, drafts.RUN_FILE))
+        downloads = {
+            "timings.csv": transfer.timings_as_csv(store, run.run_id),
+            drafts.RUN_FILE: Path(folder, drafts.RUN_FILE).read_bytes(),
+            "parameters.yaml": summary.parameters_as_yaml(run.parameters).encode(),
+            **{file.name: file.read_bytes() for file in sorted(report.parent.glob("files/*"))},
+        }
+    if to == "text":
+        files = drafts.for_mail(article, run, downloads)
+    else:
+        files = drafts.for_site(to, article, run, downloads)
+    # Generators skip hidden files.
+    _write(files, out, out / f".pgstudy/{drafts.slug(run)}-{to}.json", overwrite)
+    return out / next(iter(files))
+
+
+def _notebook_of(run: Run) -> Path:
+    """This workbench's copy if it has one, since that is the one that a writer edits."""
+    own = workbench.root() / "notebooks" / f"{run.study}.ipynb"
+    used = Path(run.locations.get(workbench.NOTEBOOK_LABEL, own))
+    if used.is_file() and not used.is_relative_to(workbench.BUNDLED / "notebooks"):
+        return used
+    if run.study not in workbench.known_notebooks():
+        raise InputError(f"The notebook of {run.study} is not here. Name it with --notebook.")
+    return workbench.notebook(run.study)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write(files: dict[str, bytes], out: Path, record: Path, overwrite: bool) -> None:
+    """`record` keeps a digest of each file as it was written, which is how an edit shows."""
+    written = json.loads(record.read_bytes()) if record.exists() else {}
+    present = {
+        name: _digest((out / name).read_bytes())
+        for name in {*files, *written}
+        if (out / name).is_file()
+    }
+    digests = {name: _digest(content) for name, content in files.items()}
+    edited = [n for n in files if n in present and present[n] not in (written.get(n), digests[n])]
+    if edited and not overwrite:
+        raise InputError(
+            f"{out / edited[0]} was edited since it was published, so nothing was written. "
+            "Choose another --out, or pass --overwrite to lose the edits."
+        )
+    for name, content in files.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_bytes(content)
+    for name in written.keys() - files.keys():
+        stale = out / name
+        if present.get(name) == written[name] and stale.parent in {(out / n).parent for n in files}:
+            stale.unlink()
+    record.parent.mkdir(exist_ok=True)
+    record.write_text(json.dumps(digests, indent=1), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""What the operating system can tell: page cache, process counters, the machine."""

@@ -1,0 +1,110 @@
+"""The cache folder: its parts, scratch space in it, and room on its disk."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TextIO
+
+from pgstudy import workbench
+from pgstudy.errors import InputError
+
+Part = Literal["releases", "downloads", "fixtures", "datasets", "scratch"]
+# Left free for WAL, logs and the rest of the machine.
+RESERVE_MB = 200
+# The Cache Directory Tagging Specification's mark: backups skip the folder, and `clean` knows it.
+TAG = "CACHEDIR.TAG"
+TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# Made by pgstudy.\n"
+
+
+@contextmanager
+def readable_by_all() -> Iterator[None]:
+    """What root creates here must be open to the user that runs the servers."""
+    previous = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(previous)
+
+
+def is_ours(folder: Path) -> bool:
+    return (folder / TAG).is_file() and (folder / TAG).read_text() == TAG_TEXT
+
+
+def part(name: Part) -> Path:
+    folder = workbench.cache_folder() / name
+    if is_ours(folder):
+        return folder
+    remedy = "Point PGSTUDY_CACHE at a writable folder of its own."
+    if folder.is_dir() and any(entry.name != TAG for entry in folder.iterdir()):
+        raise InputError(f"{folder} holds files that pgstudy did not make. {remedy}")
+    try:
+        with readable_by_all():
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / TAG).write_text(TAG_TEXT)
+    except OSError as error:
+        raise InputError(f"Can't create {folder}: {error.strerror}. {remedy}") from None
+    return folder
+
+
+def usage_lock() -> TextIO:
+    """Studies share this lock while they run; `clean` needs it alone."""
+    return (part("scratch") / TAG).open()
+
+
+def use() -> TextIO:
+    """Keep `clean` away until the returned file is closed."""
+    lock = usage_lock()
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(dir=part("scratch")))
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep_scratch() -> None:
+    """Remove what killed runs left. Call it only while holding the machine's turn."""
+    for leftover in part("scratch").iterdir():
+        if leftover.is_dir():
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def files_under(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from files_under(entry.path)
+            else:
+                yield entry
+
+
+def size_mb(folder: Path) -> float:
+    total = 0
+    with suppress(FileNotFoundError):  # a running study removes files as we count
+        for entry in files_under(folder):
+            total += entry.stat(follow_symlinks=False).st_size
+    return total / 1e6
+
+
+def free_mb() -> float:
+    return shutil.disk_usage(part("scratch")).free / 1e6 - RESERVE_MB
+
+
+def require_room(needed_mb: float, purpose: str) -> None:
+    if needed_mb > (free := free_mb()):
+        raise InputError(
+            f"{purpose} needs about {(needed_mb + RESERVE_MB) / 1000:,.1f} GB, and "
+            f"{workbench.cache_folder()} has {(free + RESERVE_MB) / 1000:,.1f} GB free. Choose a "
+            "smaller size or fewer releases, run `pgstudy clean`, or point PGSTUDY_CACHE at a "
+            "larger disk."
+        )

@@ -1,0 +1,37 @@
+"""What the kernel has counted for a process, and for the whole machine."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+Counters = dict[str, float]
+
+
+def of_process(process: psutil.Process, *, with_exited_children: bool = False) -> Counters:
+    """CPU, device traffic and run-queue wait. What the system can't tell is left out.
+
+    Linux always adds the traffic of exited children to their parent's.
+    """
+    found: Counters = {}
+    with suppress(psutil.Error):
+        cpu = process.cpu_times()
+        found["user_s"] = cpu.user + cpu.children_user * with_exited_children
+        found["system_s"] = cpu.system + cpu.children_system * with_exited_children
+    with suppress(psutil.Error, AttributeError):
+        traffic = process.io_counters()
+        found["read_bytes"] = traffic.read_bytes
+        found["write_bytes"] = traffic.write_bytes
+    with suppress(OSError):
+        waited_ns = Path(f"/proc/{process.pid}/schedstat").read_text().split()[1]
+        found["runqueue_s"] = int(waited_ns) / 1e9
+    return found
+
+
+def of_machine() -> Counters:
+    cpu = psutil.cpu_times()
+    return {"user_s": cpu.user + cpu.nice, "steal_s": getattr(cpu, "steal", 0.0)}
+
+
+def growth(before: Counters, after: Counters) -> Counters:
+    return {name: round(value - before.get(name, 0), 6) for name, value in after.items()}

@@ -1,0 +1,69 @@
+"""A description of this machine that holds no host name, user name or path."""
+
+import hashlib
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pgstudy.host import page_cache
+
+LIBRARIES = ("pgstudy", "psycopg", "duckdb", "pandas", "scipy", "papermill", "tpchgen-cli")
+
+
+def _read(path: str | Path) -> str | None:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return None
+
+
+def label() -> str:
+    identity = f"{_read('/etc/machine-id')} {platform.node()}"
+    return "machine-" + hashlib.sha256(identity.encode()).hexdigest()[:6]
+
+
+def describe(measured_folder: Path) -> dict[str, Any]:
+    cpu_info = _read("/proc/cpuinfo") or ""
+    model = re.search(r"^model name\s*: (.*)", cpu_info, re.MULTILINE)
+    return {
+        "cpu": model[1] if model else platform.machine(),
+        "cores": len(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else os.cpu_count(),
+        "virtual": " hypervisor" in cpu_info,
+        "governor": _read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+        "kernel": f"{platform.system()} {platform.release()}",
+        "clock_source": _read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
+        "file_system": _file_system(measured_folder),
+        **_device(measured_folder),
+        "can_evict": page_cache.can_evict(measured_folder),
+    }
+
+
+def libraries() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}}
+
+
+def _file_system(folder: Path) -> str | None:
+    mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]
+    return max(reversed(mounts), key=lambda m: len(m.mountpoint)).fstype if mounts else None
+
+
+def _device(folder: Path) -> dict[str, Any]:
+    number = folder.stat().st_dev
+    device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    if (device / "partition").exists():
+        device = device.parent
+    readahead = _read(device / "queue/read_ahead_kb")
+    scheduler = re.search(r"\[(.*)\]", _read(device / "queue/scheduler") or "")
+    return {
+        "device": (_read(device / "device/model") or device.name) if device.exists() else None,
+        "io_scheduler": scheduler[1] if scheduler else None,
+        "readahead_kb": int(readahead) if readahead else None,
+    }

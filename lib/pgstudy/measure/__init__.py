@@ -1,0 +1,1 @@
+"""Arms, blocks and trials. The only writer of samples."""

@@ -1,0 +1,48 @@
+"""Arms: the combinations that are compared, and their order in each block."""
+
+import itertools
+import json
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from pgstudy.errors import InputError
+
+Arm = dict[str, Any]
+
+MAX_ARMS = 10_000
+MAX_TRIALS = 1_000_000
+# Samples have columns of these names, beside one for each axis.
+RESERVED_AXES = frozenset(
+    ["arm", "block", "step", "seconds", "status", "host", "release", "metric", "trial"]
+)
+
+
+def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -> list[Arm]:
+    """Every combination of the axes' values that `where` accepts."""
+    if taken := RESERVED_AXES & axes.keys():
+        raise InputError(f"An axis can't be called {min(taken)!r}. Give it another name.")
+    values = [
+        list(dict.fromkeys([axis] if isinstance(axis, str) else axis)) for axis in axes.values()
+    ]
+    if (count := math.prod(map(len, values))) > MAX_ARMS:
+        raise InputError(
+            f"The grid has {count:,} arms, and the limit is {MAX_ARMS:,}. Give fewer values for "
+            f"{', '.join(axes)}."
+        )
+    arms = (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*values))
+    return [arm for arm in arms if where is None or where(**arm)]
+
+
+def key(arm: Arm) -> str:
+    return json.dumps(arm, ensure_ascii=False)
+
+
+def describe(arm: Arm) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in arm.items())
+
+
+def in_block_order(arms: list[Arm], seed: int, experiment: str, block: int) -> list[Arm]:
+    """The order depends on nothing else, so a resumed run continues as it would have."""
+    return random.Random(f"{seed} {experiment} {block}").sample(arms, len(arms))

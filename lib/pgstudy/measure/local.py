@@ -1,0 +1,184 @@
+"""A session on a throwaway server, where the cache, the processes and the log are ours too."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import psycopg
+
+from pgstudy.errors import RunError, ServerCrashed, StudyError, TrialSkipped, disk_full
+from pgstudy.host import cache as cache_folder
+from pgstudy.host import counters, page_cache
+from pgstudy.measure.evidence import Evidence
+from pgstudy.measure.sample import Sample
+from pgstudy.measure.session import Session
+from pgstudy.measure.watcher import Watcher
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
+
+Cache = Literal["cold", "warm"]
+CATCH_UP_TIMEOUT_S = 3600
+NOT_COLD = (
+    "files in the cache folder can't be evicted from memory (tmpfs, ZFS, or not Linux), so "
+    "nothing was measured cold; point PGSTUDY_CACHE at an ordinary disk"
+)
+
+
+def start_with(cluster: Cluster, cache: Cache) -> dict[str, Any]:
+    """Start a stopped cluster with its files out of memory or in it. Returns the evidence."""
+    if cache not in ("cold", "warm"):
+        raise ValueError(f'cache is "cold" or "warm", not {cache!r}')
+    state: dict[str, Any] = {}
+    if cache == "cold":
+        state["resident_fraction"] = page_cache.evict(cluster.files())
+        if state["resident_fraction"] >= page_cache.COLD_BELOW:
+            raise TrialSkipped(NOT_COLD)
+    else:
+        page_cache.fill(cluster.files())
+    cluster.start()
+    return state
+
+
+class Postgres(Session):
+    """What `trial.postgres` and a fixture's recipe get."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        samples: list[Sample],
+        find_build: Callable[[str], Build],
+        cache_state: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(cluster.connect(), cluster.build.label, samples)
+        self._cluster = cluster
+        self._find_build = find_build
+        self._cache_state = cache_state or {}
+
+    @property
+    def data_directory(self) -> Path:
+        return self._cluster.data
+
+    def log(self) -> str:
+        """What the server has logged since it last started."""
+        return self._cluster.read_log()
+
+    def restart(self, *, cache: Cache) -> None:
+        """Stop, and start cold or warm with a new connection. The data stays."""
+        self._connection.close()
+        self._cluster.stop()
+        self._cache_state = start_with(self._cluster, cache)
+        self._attach(self._cluster.connect())
+
+    def run(
+        self,
+        program: str,
+        *arguments: str | Path,
+        client: str | None = None,
+        folder: Path | None = None,
+    ) -> str:
+        """Run pgbench or psql against this server, from its build or that of version `client`."""
+        build = self._find_build(client) if client else self._cluster.build
+        address = self._cluster.address
+        target = ["-h", address["host"], "-p", address["port"], "-U", address["user"]]
+        try:
+            return build.run(program, *target, *arguments, address["dbname"], folder=folder)
+        except RunError:
+            self.execute("SELECT 1")  # tells a crashed server from a failed program
+            raise
+
+    def count_dirtied_pages(self) -> None:
+        """In a recipe: give its trials' samples `pages_dirtied`, if the build has contrib."""
+        if self.execute("SELECT 1 FROM pg_available_extensions WHERE name = 'pg_stat_statements'"):
+            self.execute("CREATE EXTENSION pg_stat_statements")
+            self.execute("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements")
+
+    def watch(self, activity: str | None = None) -> Watcher:
+        """Watch this session's backend, or the process whose activity is LIKE the pattern."""
+        pid = None if activity else self._connection.info.backend_pid
+        return Watcher(self._cluster.connect(), pid=pid, activity=activity)
+
+    @contextmanager
+    def standby(self) -> Iterator["Standby"]:
+        """A streaming standby of this server, on the same disk."""
+        with cache_folder.scratch() as folder:
+            settings = self._cluster.settings | {"hot_standby": "on"}
+            cluster = Cluster(self._cluster.build, folder, settings)
+            cluster.init_as_standby(self._cluster)
+            cluster.start()
+            try:
+                standby = Standby(cluster, self)
+                with standby._connection:
+                    yield standby
+            finally:
+                cluster.stop(clean=False)
+
+    def _wal_position(self, which: str = "insert_") -> int:
+        name = f"wal_{which}lsn" if self.major >= 10 else f"xlog_{which}location"
+        return _as_bytes(self.value(f"SELECT pg_current_{name}()::text"), self.major)
+
+    @cached_property
+    def _counts_dirtied_pages(self) -> bool:
+        return self.major >= 9.4 and bool(
+            self.value(
+                "SELECT current_setting('shared_preload_libraries') ~ 'pg_stat_statements'"
+                " AND to_regclass('public.pg_stat_statements') IS NOT NULL"
+            )
+        )
+
+    def _server_counters(self) -> counters.Counters:
+        found: counters.Counters = {"wal_bytes": self._wal_position()} if self.major >= 8.2 else {}
+        if self._counts_dirtied_pages:
+            found["pages_dirtied"] = self.value(
+                "SELECT coalesce(sum(shared_blks_dirtied), 0)::int8"
+                " FROM public.pg_stat_statements(false)"
+            )
+        return found
+
+    @contextmanager
+    def _evidence(self, sample: Sample) -> Iterator[None]:
+        before = self._server_counters()
+        evidence = Evidence(self._cluster)
+        # Only the first step after a cold start finds the cache cold.
+        sample.metrics |= self._cache_state
+        self._cache_state = {}
+        yield
+        elapsed = (sample.seconds or 0) * sample.metrics.get("executions", 1)
+        sample.metrics = evidence.collect(elapsed) | sample.metrics
+        sample.metrics |= counters.growth(before, self._server_counters())
+
+    def _explained(self, error: psycopg.Error, what: str) -> StudyError:
+        if isinstance(error, psycopg.errors.DiskFull) or self._cluster.ran_out_of_disk():
+            return disk_full()
+        if self._connection.broken:
+            time.sleep(0.2)  # the postmaster has yet to log the cause
+            return ServerCrashed(
+                f"the server crashed during {what!r}: {self._cluster.last_words()}"
+            )
+        return super()._explained(error, what)
+
+
+class Standby(Session):
+    def __init__(self, cluster: Cluster, primary: Postgres) -> None:
+        super().__init__(cluster.connect(), cluster.build.label, primary._samples)
+        self._primary = primary
+
+    def catch_up(self) -> None:
+        """Wait until all the WAL that the primary has written is replayed here."""
+        # A commit flushes what VACUUM left in the WAL buffers.
+        self._primary.execute("CREATE TEMP TABLE flush_wal (); DROP TABLE flush_wal")
+        target = self._primary._wal_position("")
+        name = "wal_replay_lsn" if self.major >= 10 else "xlog_replay_location"
+        deadline = time.monotonic() + CATCH_UP_TIMEOUT_S
+        while _as_bytes(self.value(f"SELECT pg_last_{name}()::text"), self.major) < target:
+            if time.monotonic() > deadline:
+                raise ServerCrashed("the standby did not catch up within an hour")
+            time.sleep(0.005)
+
+
+def _as_bytes(position: str, release: float) -> int:
+    high, low = (int(half, 16) for half in position.split("/"))
+    # Before 9.3 the last 16 MB of every 4 GB were skipped.
+    return high * (0x1_0000_0000 if release >= 9.3 else 0xFF00_0000) + low

@@ -1,0 +1,66 @@
+"""Run an experiment's blocks on the workers of a Dask cluster, each block on one machine."""
+
+import logging
+from collections.abc import Generator
+from typing import Any
+
+from pgstudy.errors import InputError, RunError
+from pgstudy.measure.experiment import Experiment
+from pgstudy.measure.opening import this_machine
+from pgstudy.measure.rig import machine_to_ourselves
+from pgstudy.measure.stopping import Tally
+from pgstudy.progress import say
+from pgstudy.store.journal import Change
+
+CONNECT_TIMEOUT_S = 10
+
+
+def connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "A scheduler needs Dask. Install the extra: pip install '.[dask]' in the clone."
+        ) from None
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError):
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give "
+            "the address that it prints."
+        ) from None
+
+
+def _run_block(experiment: Experiment, block: int) -> list[Change]:
+    """On a worker. The machine's turn keeps two workers of one machine apart."""
+    with machine_to_ourselves(experiment.purpose, experiment.locations) as rig:
+        return [this_machine(experiment.run_id), *experiment.run_block(rig, block)]
+
+
+def run_blocks(
+    experiment: Experiment, tally: Tally, address: str
+) -> Generator[list[Change], None, None]:
+    """Yield each whole block as it ends. Dask runs a lost worker's block again elsewhere."""
+    waiting = [n for n in range(1, experiment.blocks + 1) if not tally.has_block(n)]
+    with connect(address) as client:
+        from distributed import KilledWorker, wait
+
+        if not client.nthreads():
+            say(f"Waiting for a worker to join the scheduler at {address}.")
+        running: set[Any] = set()
+        while True:
+            # One block per worker, so that stopping early wastes little.
+            while waiting and len(running) < max(1, len(client.nthreads())):
+                if tally.reason_to_stop():
+                    waiting.clear()
+                else:
+                    running.add(client.submit(_run_block, experiment, waiting.pop(0), pure=False))
+            if not running:
+                return
+            ended, running = wait(running, return_when="FIRST_COMPLETED")
+            for future in ended:
+                try:
+                    yield future.result()
+                except KilledWorker:
+                    raise RunError("One block lost worker after worker. See their logs.") from None

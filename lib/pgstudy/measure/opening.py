@@ -1,0 +1,89 @@
+"""Begin a new run, or check that an unfinished one may go on here."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pgstudy import workbench
+from pgstudy.errors import InputError
+from pgstudy.host import cache, machine, programs, turns
+from pgstudy.parameters.declaration import Declaration
+from pgstudy.parameters.locators import Labeller
+from pgstudy.postgres import user_servers
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.versions import RELEASE
+from pgstudy.progress import say
+from pgstudy.store import runs
+from pgstudy.store.journal import Change
+from pgstudy.store.runs import Run
+
+
+def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Run:
+    """Check the parameters, and find the builds and servers that they name."""
+    labeller = Labeller([workbench.root()])
+    run = Run(
+        run_id=os.environ.pop(workbench.RUN_ID_VARIABLE, "") or runs.new_id(),
+        study=study,
+        started_at=runs.now(),
+        parameters=declaration.check(values, labeller),
+        builds={},
+        locations=labeller.versions | labeller.servers | labeller.logs,
+    )
+    if notebook := os.environ.get(workbench.NOTEBOOK_VARIABLE) or os.environ.get(
+        "JPY_SESSION_NAME"
+    ):
+        run.locations[workbench.NOTEBOOK_LABEL] = notebook
+    for label, conninfo in labeller.servers.items():
+        run.builds[label] = user_servers.describe(conninfo, label)
+        say(f"{label.capitalize()} is {conninfo}")
+    if labeller.versions:
+        # Installing would disturb another study's measurements.
+        with turns.turn(f"run {run.run_id} to prepare its releases"):
+            programs.require_reachable(cache.part("releases"), "Point PGSTUDY_CACHE where it can.")
+            run.builds |= {name: Build.at(at).describe() for name, at in labeller.versions.items()}
+    return run
+
+
+def first_changes(run: Run, *, here: bool) -> list[Change]:
+    """What puts a new run in the store. `here` is False if other machines measure."""
+    key = {"run_id": run.run_id}
+    located = [key | {"label": label, "location": at} for label, at in run.locations.items()]
+    changes = [run.as_change(), Change(key, {"locations": located})]
+    return [*changes, this_machine(run.run_id)] if here else changes
+
+
+def this_machine(run_id: str) -> Change:
+    return Change.of_row(
+        "machines",
+        {"run_id": run_id, "host": machine.label()},
+        description=machine.describe(cache.part("scratch")),
+        libraries=machine.libraries(),
+    )
+
+
+def refuse_resume(run: Run, difference: str) -> InputError:
+    return InputError(
+        f"Run {run.run_id} can't be resumed, because {difference}. Start a new run, or see this "
+        "one as it stands with `-p render_only true`."
+    )
+
+
+def require_same_setup(run: Run, *, here: bool) -> None:
+    if here and run.machines:
+        if machine.label() not in run.machines:
+            raise refuse_resume(
+                run, f"it began on {min(run.machines)}, and this is {machine.label()}"
+            )
+        then, now = run.machines[machine.label()], machine.describe(cache.part("scratch"))
+        if changed := [
+            f"{k} was {then[k]} and is {now[k]}" for k in then if then[k] != now.get(k, then[k])
+        ]:
+            raise refuse_resume(run, f"the machine has changed: {'; '.join(changed)}")
+    for label, build in run.builds.items():
+        location = run.locations[label]
+        if build.get("source") == "user's server":
+            found = user_servers.describe(location, label)["release"]
+        else:
+            found = location if RELEASE.fullmatch(location) else Build.at(location).label
+        if found != build["release"]:
+            raise refuse_resume(run, f"{label} was {build['release']} and is now {found}")

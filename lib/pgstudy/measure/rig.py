@@ -1,0 +1,87 @@
+"""What trials share on one machine while it is theirs: builds and working copies."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from pgstudy.errors import InputError, RunError
+from pgstudy.host import cache, page_cache, programs, turns
+from pgstudy.measure.local import Postgres
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
+from pgstudy.postgres.fixtures import CachedFixture, Fixture
+from pgstudy.postgres.versions import RELEASE
+from pgstudy.postgres.working_copy import WorkingCopy
+
+
+class Rig:
+    def __init__(self, locations: Mapping[str, str], resources: ExitStack) -> None:
+        self.locations = locations
+        self._resources = resources
+        self._builds: dict[str, tuple[Build, int]] = {}
+        self._copies: dict[Path, list[WorkingCopy]] = {}
+        self._in_use: list[WorkingCopy] = []
+
+    @cached_property
+    def can_evict(self) -> bool:
+        return page_cache.can_evict(cache.part("scratch"))
+
+    def location(self, label: str) -> str:
+        if label not in self.locations:
+            raise InputError(
+                f"{label!r} is not among this run's versions or servers. Declare its parameter "
+                "with the type Version or Server, so that the run can record what it is."
+            )
+        return self.locations[label]
+
+    def build(self, version: str) -> Build:
+        location = self.location(version)
+        known, built_at = self._builds.get(version, (None, 0))
+        if known and _changed_at(known) == built_at:
+            return known
+        build = Build.at(location)
+        if not RELEASE.fullmatch(location) and build.label != version:
+            raise RunError(
+                f"The build in {location} is now {build.label}, and this run began with "
+                f"{version}. A recompiled build is another build: start a new run."
+            )
+        self._builds[version] = build, _changed_at(build)
+        return build
+
+    @contextmanager
+    def fresh_copy(self, fixture: Fixture, build: Build) -> Iterator[Path]:
+        """A folder whose data directory equals the fixture."""
+        source = CachedFixture(fixture, build)
+        copies = self._copies.setdefault(source.folder, [])
+
+        def follow_recipe(cluster: Cluster) -> None:
+            assert fixture.recipe
+            pg = Postgres(cluster, [], self.build)
+            with pg._connection:
+                fixture.recipe(pg)
+
+        # A trial may run two servers of one fixture side by side.
+        copy = next((copy for copy in copies if copy not in self._in_use), None)
+        if copy is None:
+            folder = self._resources.enter_context(cache.scratch())
+            copies.append(copy := WorkingCopy(source, folder, follow_recipe))
+        copy.reset()
+        self._in_use.append(copy)
+        try:
+            yield copy.folder
+        finally:
+            self._in_use.remove(copy)
+            copy.drop_additions()
+
+
+def _changed_at(build: Build) -> int:
+    return (build.bin / "postgres").stat().st_mtime_ns
+
+
+@contextmanager
+def machine_to_ourselves(purpose: str, locations: Mapping[str, str]) -> Iterator[Rig]:
+    with turns.turn(purpose), cache.use(), ExitStack() as resources:
+        programs.require_reachable(cache.part("scratch"), "Point PGSTUDY_CACHE where it can.")
+        cache.sweep_scratch()
+        yield Rig(locations, resources)

@@ -1,0 +1,154 @@
+"""A connection on which a trial runs and times SQL."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
+
+from pgstudy.errors import InputError, ServerCrashed, StudyError
+from pgstudy.measure.sample import Sample, without_paths
+from pgstudy.postgres import connections
+from pgstudy.postgres.connections import Connection
+from pgstudy.postgres.versions import major
+
+Statement = str | sql.Composable
+COPY_CHUNK_BYTES = 1 << 18
+
+
+class Session:
+    """All that can be done through a connection alone, as on a user's server."""
+
+    def __init__(self, connection: Connection, release: str, samples: list[Sample]) -> None:
+        self.major = major(release)
+        self.notices: list[str] = []
+        self._release = release
+        self._samples = samples
+        self._attach(connection)
+
+    def _attach(self, connection: Connection) -> None:
+        self._connection = connection
+        connection.add_notice_handler(
+            lambda notice: self.notices.append(
+                f"{notice.message_primary}\n{notice.message_detail or ''}"
+            )
+        )
+
+    def _encoded(self, statement: Statement) -> bytes:
+        if isinstance(statement, str):
+            return statement.encode(self._connection.info.encoding)
+        return statement.as_bytes(self._connection)
+
+    def execute(
+        self, statement: Statement, parameters: Sequence[Any] | None = None
+    ) -> list[tuple[Any, ...]]:
+        """Run SQL untimed, and return its rows."""
+        text = self._encoded(statement)
+        with self._explaining(text.decode(errors="replace").strip()[:60]):
+            cursor = self._connection.execute(text, parameters)
+            return cursor.fetchall() if cursor.description else []
+
+    def value(self, statement: Statement, parameters: Sequence[Any] | None = None) -> Any:
+        """The first column of the first row."""
+        return self.execute(statement, parameters)[0][0]
+
+    def allowed(self, statement: Statement) -> bool:
+        """Run SQL that the role may have no right to, and say whether it ran."""
+        with self._explaining(str(statement)):
+            try:
+                self._connection.execute(self._encoded(statement))
+            except psycopg.errors.InsufficientPrivilege:
+                return False
+        return True
+
+    def copy(self, statement: Statement, source: Path | Iterable[bytes]) -> None:
+        """Stream a file or chunks of bytes into a COPY ... FROM STDIN."""
+        with self._explaining("COPY"), self._connection.cursor() as cursor:
+            with cursor.copy(self._encoded(statement)) as copy:
+                for chunk in _chunks(source) if isinstance(source, Path) else source:
+                    copy.write(chunk)
+
+    def explain(self, statement: str, *options: str) -> dict[str, Any]:
+        """The plan as EXPLAIN's JSON; before 9.0, its text under the key "Text"."""
+        if self.major < 9.0:
+            return {"Text": [line for (line,) in self.execute(f"EXPLAIN {statement}")]}
+        plan = self.value(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {statement}")
+        return dict((json.loads(plan) if isinstance(plan, str) else plan)[0])
+
+    def timed(
+        self, step: str, statement: Statement, *, timeout: float | None = None, repeat: int = 1
+    ) -> Sample:
+        """Time SQL, or the mean of `repeat` executions. A timeout is kept as a lower bound."""
+        text = self._encoded(statement)
+        with self.step(step) as sample:
+            sample.seconds, result = connections.time_statement(
+                self._connection, text, timeout=timeout, repeat=repeat
+            )
+            if result is None:
+                sample.status = "timeout"
+                self._connection.rollback()
+            else:
+                sample._load_rows = partial(_rows, Transformer(self._connection), result)
+            if repeat > 1:
+                sample.metrics["executions"] = repeat
+        return sample
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Sample]:
+        """Time whatever the block does as one step."""
+        sample = Sample(name, _release=self._release)
+        self.notices.clear()
+        try:
+            with self._explaining(name), self._evidence(sample):
+                started = time.perf_counter()
+                yield sample
+                if sample.seconds is None and sample.status == "ok":
+                    sample.seconds = time.perf_counter() - started
+        except ServerCrashed as crash:
+            sample.invalidate(str(crash))
+            self._samples.append(sample)
+            raise
+        self._samples.append(sample)
+
+    @contextmanager
+    def _evidence(self, sample: Sample) -> Iterator[None]:
+        yield
+
+    def _settings(self) -> dict[str, str]:
+        """The settings that are not at their default, less those that tell where a server is."""
+        rows = self.execute(
+            "SELECT name, current_setting(name) FROM pg_settings"
+            " WHERE source NOT IN ('default', 'override', 'client', 'environment variable')"
+            " AND category ~ '^(Resource|Write|Query|Autovacuum|Vacuum|Statistics|Developer)'"
+            " AND name !~ 'command|directory|file$|conninfo' ORDER BY 1"
+        )
+        return {name: without_paths(value) for name, value in rows}
+
+    @contextmanager
+    def _explaining(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise self._explained(error, what) from None
+
+    def _explained(self, error: psycopg.Error, what: str) -> StudyError:
+        if self._connection.broken:
+            return ServerCrashed(f"the connection was lost during {what!r}")
+        return InputError(f"{what!r} failed. The server says:\n{error}")
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, COPY_CHUNK_BYTES), b"")
+
+
+def _rows(transformer: Transformer, result: PGresult) -> list[tuple[Any, ...]]:
+    transformer.set_pgresult(result)
+    return transformer.load_rows(0, result.ntuples, tuple)

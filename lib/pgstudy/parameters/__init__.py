@@ -1,0 +1,1 @@
+"""Parameters: their types, their declaration in a notebook, and their files."""

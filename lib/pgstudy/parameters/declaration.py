@@ -1,0 +1,154 @@
+"""A notebook's parameters cell, read as the declaration that values are checked against."""
+
+import ast
+import json
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from pgstudy import types
+from pgstudy.errors import InputError, suggest
+from pgstudy.parameters.locators import Checker
+
+# Every study takes these, whether or not its cell lists them.
+COMMON: dict[str, tuple[Any, Any]] = {
+    "blocks": (types.Blocks, 6),
+    "seed": (int, 1),
+    "precision": (types.NonNegative, 0),
+    "budget_minutes": (types.NonNegative, 0),
+    "run": (types.Name | typing.Literal[""], ""),
+    "render_only": (bool, False),
+    "scheduler": (str, ""),
+}
+# These say how to open a run, and are no part of it.
+CONTROLS = ("run", "render_only", "scheduler")
+MAX_LIST = 1000
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """Each parameter's type and default, and the name under which runs are stored."""
+
+    fields: Mapping[str, tuple[Any, Any]]
+    study: str | None = None
+
+    @classmethod
+    def of_cell(cls, source: str, namespace: Mapping[str, Any]) -> "Declaration":
+        fields = dict(COMMON)
+        for statement in ast.parse(source).body:
+            match statement:
+                case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                    default = _literal(name, value)
+                    fields[name] = eval(ast.unparse(annotation), dict(namespace)), default
+                case ast.Assign([ast.Name(name)], value):
+                    default = _literal(name, value)
+                    kind = Any if default is None else type(default)
+                    fields[name] = COMMON.get(name, (kind,))[0], default
+        return cls(fields)
+
+    @classmethod
+    def of_notebook(cls, path: Path) -> "Declaration":
+        """Read from the file, without running more of it than its type definitions."""
+        try:
+            cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is not a Jupyter notebook. Check the path.") from None
+        namespace: dict[str, Any] = {}
+        code = "\n".join("".join(cell["source"]) for cell in cells)
+        opened = re.search(r"""from_notebook\(\s*["'](.+?)["']""", code)
+        for cell in cells:
+            source = "".join(cell["source"])
+            if "parameters" in cell["metadata"].get("tags", ()):
+                try:
+                    return cls(cls.of_cell(source, namespace).fields, opened and opened[1])
+                except (NameError, SyntaxError) as error:
+                    raise InputError(f"Can't read the parameters of {path.name}: {error}") from None
+            _define_types(source, namespace)
+        raise InputError(
+            f"{path.name} has no cell tagged 'parameters', so it is not a study. Open it with "
+            "`pgstudy lab`, or start a study with `pgstudy new`."
+        )
+
+    def require_known(self, names: typing.Iterable[str]) -> None:
+        for name in names:
+            if name not in self.fields:
+                # What stands in a name's place may be anything, a connection string included.
+                shown = repr(name) if str(name).replace("-", "_").isidentifier() else "of that name"
+                raise InputError(
+                    f"There is no parameter {shown}. {suggest(str(name), self.fields)}"
+                )
+
+    def is_list(self, name: str) -> bool:
+        return _container(self.fields[name][0]) is list
+
+    def is_mapping(self, name: str) -> bool:
+        return _container(self.fields[name][0]) is dict
+
+    def check(self, values: Mapping[str, Any], locator: Checker | None) -> dict[str, Any]:
+        """The given values as plain data of their declared types."""
+        self.require_known(values)
+        return {name: self._check(name, value, locator) for name, value in values.items()}
+
+    def defaults(self) -> dict[str, Any]:
+        return {name: default for name, (_, default) in self.fields.items()}
+
+    def _check(self, name: str, value: Any, locator: Checker | None) -> Any:
+        if value is None and self.fields[name][1] in ("", [], {}):
+            value = self.fields[name][1]
+        if self.is_list(name) and isinstance(value, str | int | float):
+            value = split_list(value) if isinstance(value, str) else [value]
+        if isinstance(value, list | dict) and len(value) > MAX_LIST:
+            raise InputError(f"{name} has {len(value):,} values. The limit is {MAX_LIST:,}.")
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(self.fields[name][0])
+        try:
+            return adapter.dump_python(adapter.validate_python(value, context=locator), mode="json")
+        except InputError as error:
+            raise InputError(f"Parameter {name}: {error}") from None
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            place = "".join(f"[{part!r}]" for part in problem["loc"])
+            given = problem["input"]
+            harmless = isinstance(given, int | float) or str(given).replace(".", "").isalnum()
+            raise InputError(
+                f"Parameter {name}{place}: {problem['msg'].removeprefix('Value error, ')}"
+                f"{f' (got {given!r})' if harmless and 'pass' not in place.lower() else ''}. "
+                f"Its default is {self.fields[name][1]!r}."
+            ) from None
+
+
+def split_list(text: str) -> Sequence[str]:
+    """`13,14` as a list. A comma inside a connection string stays there."""
+    separator = r",(?=\s*(?:\w+=|postgres(?:ql)?://))" if re.search("=|://", text) else ","
+    return [item.strip() for item in re.split(separator, text) if item.strip()]
+
+
+def _container(kind: Any) -> Any:
+    origin = typing.get_origin(kind)
+    return _container(typing.get_args(kind)[0]) if origin is typing.Annotated else origin or kind
+
+
+def _literal(name: str, value: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(value)
+    except ValueError:
+        raise InputError(f"The default of {name} must be a plain value, and no formula.") from None
+
+
+def _define_types(source: str, namespace: dict[str, Any]) -> None:
+    """Run the statements of a cell that import or define types, and leave the slow imports."""
+    with suppress(SyntaxError):
+        for statement in ast.parse(source).body:
+            match statement:
+                case (
+                    ast.ImportFrom("typing" | "pydantic" | "pgstudy.types")
+                    | ast.ClassDef()
+                    | ast.Assign(value=ast.Subscript())
+                ):
+                    with suppress(NameError):
+                        exec(ast.unparse(statement), namespace)

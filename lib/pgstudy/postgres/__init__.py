@@ -1,0 +1,1 @@
+"""Releases, throwaway clusters, cached fixtures and connections."""

@@ -1,0 +1,150 @@
+"""A throwaway cluster: init, start, stop. It listens on a private socket only."""
+
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psycopg
+
+from pgstudy.errors import InputError, RunError, StudyError, disk_full
+from pgstudy.host import cache, programs
+from pgstudy.postgres import connections
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.settings import Settings, checked, portable_settings
+
+START_TIMEOUT_S = 300
+PORT = 5432
+SUPERUSER = "postgres"
+# Autovacuum would change tables between steps. The log tells which samples were disturbed.
+BASE_SETTINGS: Settings = {
+    "autovacuum": False,
+    "log_checkpoints": True,
+    "log_autovacuum_min_duration": 0,
+}
+_REJECTED_SETTING = re.compile(r'parameter "|invalid value for|could not access file')
+
+
+class Cluster:
+    """The data directory `folder/data`, with the server's log beside it."""
+
+    def __init__(self, build: Build, folder: Path, settings: Settings | None = None) -> None:
+        self.build = build
+        self.data = folder / "data"
+        self.log = folder / "server.log"
+        self.settings = portable_settings(BASE_SETTINGS, build.major)[0] | checked(settings or {})
+        self.socket_folder = Path()
+        self.process: subprocess.Popen[bytes] | None = None
+        self._running = ExitStack()
+
+    @property
+    def address(self) -> dict[str, str]:
+        return {
+            "host": str(self.socket_folder),
+            "port": str(PORT),
+            "user": SUPERUSER,
+            "dbname": "postgres" if self.build.major >= 8.1 else "template1",
+        }
+
+    def init(self, *, checksums: bool | None) -> None:
+        """Create the data directory. `checksums=None` takes the release's default."""
+        release = self.build.major
+        options = ["-A", "trust", "-U", SUPERUSER, "--locale=C"]
+        options += ["-E", "UTF8" if release >= 8.1 else "UNICODE"]
+        if release >= 9.3:
+            options.append("-N")  # whoever keeps the directory flushes it
+        if checksums:
+            options.append("--data-checksums")
+        elif checksums is False and release >= 18:
+            options.append("--no-data-checksums")
+        self._make_data_directory()
+        self.build.run("initdb", "-D", self.data, *options)
+
+    def init_as_standby(self, primary: "Cluster") -> None:
+        self._make_data_directory()
+        source = ["-h", str(primary.socket_folder), "-p", str(PORT), "-U", SUPERUSER]
+        self.build.run("pg_basebackup", "-D", self.data, *source, "-R", "-Xstream", "-cfast")
+
+    def _make_data_directory(self) -> None:
+        self.data.mkdir(mode=0o700)
+        programs.hand_to_server_user(self.data)
+
+    def start(self) -> None:
+        # A socket's path is limited to about 100 bytes, which the cache or TMPDIR may exceed.
+        self.socket_folder = Path(tempfile.mkdtemp(prefix="pgstudy-", dir="/tmp"))
+        programs.hand_to_server_user(self.socket_folder)
+        server = self.build.bin / ("postgres" if self.build.major >= 8.2 else "postmaster")
+        command: list[str | Path] = [server, "-D", self.data, "-k", self.socket_folder]
+        for name, value in {**self.settings, "port": PORT, "listen_addresses": ""}.items():
+            command += ["-c", f"{name}={value}"]
+        with self.log.open("wb") as log:
+            self.process = self._running.enter_context(
+                programs.guarded(
+                    command,
+                    end_with="QUIT",
+                    remove=[self.socket_folder],
+                    stdout=log,
+                    stderr=log,
+                    **programs.as_server_user(),
+                )
+            )
+        try:
+            self._wait_until_ready(self.process)
+        except BaseException:
+            self.stop(clean=False)
+            raise
+
+    def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        conninfo = psycopg.conninfo.make_conninfo(**self.address).encode()
+        while process.poll() is None and time.monotonic() < deadline:
+            with connections.without_libpq_environment():
+                if psycopg.pq.PGconn.ping(conninfo) == psycopg.pq.Ping.OK:
+                    return
+            time.sleep(0.003)
+        raise self._start_failure()
+
+    def _start_failure(self) -> StudyError:
+        if self.ran_out_of_disk():
+            return disk_full()
+        words = self.last_words()
+        if _REJECTED_SETTING.search(words):
+            return InputError(
+                f"PostgreSQL {self.build.label} rejects a setting. Correct it or leave it out. "
+                f"The server says:\n{words}"
+            )
+        return RunError(f"PostgreSQL {self.build.label} did not start. Its log ends:\n{words}")
+
+    def stop(self, *, clean: bool = True) -> None:
+        """A clean stop checkpoints first. Stopping twice is harmless."""
+        try:
+            if self.process and clean:
+                self.process.send_signal(signal.SIGINT)
+                self.process.wait()
+        finally:
+            self.process = None
+            self._running.close()
+
+    def connect(self) -> connections.Connection:
+        with connections.without_libpq_environment():
+            return connections.connect(**self.address)
+
+    def files(self) -> list[str]:
+        return [entry.path for entry in cache.files_under(self.data)]
+
+    def read_log(self, offset: int = 0) -> str:
+        with self.log.open("rb") as log:
+            log.seek(offset)
+            return log.read().decode(errors="replace")
+
+    def last_words(self) -> str:
+        lines = self.read_log(max(0, self.log.stat().st_size - 8000)).splitlines()
+        grave = [line for line in lines if re.search("FATAL|PANIC|HINT|was terminated", line)]
+        return "\n".join((grave or lines)[-5:])
+
+    def ran_out_of_disk(self) -> bool:
+        # On a full disk the server can't even log it.
+        return cache.free_mb() + cache.RESERVE_MB < 1 or "No space left" in self.last_words()

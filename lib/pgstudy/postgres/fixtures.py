@@ -1,0 +1,108 @@
+"""Fixtures: data directories that are built once per build and recipe, and then cached."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pgstudy.errors import RunError
+from pgstudy.fingerprint import fingerprint
+from pgstudy.host import cache, page_cache
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
+from pgstudy.postgres.settings import Settings, portable_settings
+from pgstudy.progress import say
+
+EMPTY_CLUSTER_MB = 60
+# Nothing is timed while a fixture loads, and it is flushed before it is kept.
+LOADING: Settings = {"fsync": False, "wal_level": "minimal", "max_wal_senders": 0}
+# A file's path in the data directory, with its size and time of last change.
+Manifest = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """The state that a trial starts from.
+
+    `recipe` is called with a `Postgres` on a new cluster that has `settings`. `size_mb` is about
+    what it leaves on disk. `checksums=None` takes the release's default. `read_only` promises
+    that trials leave the large files as they are, so that those need not be copied; a trial that
+    breaks the promise costs a rebuild, and spoils no other trial.
+    """
+
+    recipe: Callable[[Any], object] | None = None
+    _: KW_ONLY
+    size_mb: float = 0
+    settings: Settings = field(default_factory=dict)
+    checksums: bool | None = False
+    read_only: bool = False
+
+
+def manifest_of(data: Path) -> Manifest:
+    prefix = len(str(data)) + 1
+    return {
+        entry.path[prefix:]: (
+            (status := entry.stat(follow_symlinks=False)).st_size,
+            status.st_mtime_ns,
+        )
+        for entry in cache.files_under(data)
+    }
+
+
+class CachedFixture:
+    """A fixture's place in the cache. Use it only while holding the machine's turn."""
+
+    def __init__(self, fixture: Fixture, build: Build) -> None:
+        self.fixture = fixture
+        self.build = build
+        digest = fingerprint(fixture.recipe, fixture.settings, fixture.checksums)
+        self.folder = cache.part("fixtures") / f"{build.label}-{digest}"
+        self.data = self.folder / "data"
+
+    def manifest(self) -> Manifest | None:
+        """None unless the fixture is there, and is just as it was built."""
+        try:
+            stored = json.loads((self.folder / "manifest.json").read_text())
+            manifest = {name: tuple(state) for name, state in stored.items()}
+            return manifest if manifest == manifest_of(self.data) else None
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def make(self, follow_recipe: Callable[[Cluster], None]) -> Manifest:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        cache.require_room(self.fixture.size_mb + EMPTY_CLUSTER_MB, "The test data")
+        if self.fixture.recipe:
+            say(f"Loading test data into PostgreSQL {self.build.label}, to be cached")
+        with cache.scratch() as scratch:
+            loading = portable_settings(LOADING, self.build.major)[0]
+            cluster = Cluster(self.build, scratch, {**loading, **self.fixture.settings})
+            cluster.init(checksums=self.fixture.checksums)
+            if self.fixture.recipe:
+                cluster.start()
+                try:
+                    follow_recipe(cluster)
+                    cluster.stop()
+                finally:
+                    cluster.stop(clean=False)
+                _drop_spare_wal(cluster)
+            page_cache.flush(cluster.files())
+            manifest = manifest_of(cluster.data)
+            (scratch / "manifest.json").write_text(json.dumps(manifest))
+            scratch.rename(self.folder)
+        return manifest
+
+
+def _drop_spare_wal(cluster: Cluster) -> None:
+    """Keep only the shutdown checkpoint's WAL, so that every release starts with as much."""
+    control = cluster.build.run("pg_controldata", cluster.data)
+    if "shut down" not in control:
+        raise RunError(f"The server did not stop cleanly after loading:\n{cluster.last_words()}")
+    if needed := re.search(r"REDO WAL file: +(\w{24})", control):  # from 9.3
+        segments = sorted(cluster.data.glob("pg_[wx]*/" + "[0-9A-F]" * 24))
+        # The checkpoint's record may run on into the next segment.
+        kept = [segment for segment in segments if segment.name >= needed[1]][:2]
+        for segment in set(segments) - set(kept):
+            segment.unlink()

@@ -1,0 +1,128 @@
+"""A server that belongs to the user: reaching it, and working in a schema of our own."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+
+from pgstudy.errors import InputError
+from pgstudy.postgres import connections
+from pgstudy.postgres.connections import Connection
+from pgstudy.progress import say
+
+CONNECT_TIMEOUT_S = 10
+# A schema is ours only if it has both this name and this comment.
+SCHEMA_NAME = "^pgstudy_[0-9a-f]{15}$"
+SCHEMA_COMMENT = "Scratch schema of a pgstudy run. `pgstudy clean --server` removes it."
+
+
+def as_conninfo(server: str) -> str:
+    """A connection string, URI or service name as libpq takes it. Never echoes its input."""
+    conninfo = f"service={server}" if re.fullmatch(r"[\w.-]+", server) else server
+    # Looked for in the text, since a badly quoted password may parse as something else.
+    if re.search(r"password\s*=|://[^/@]*:[^@]*@", unquote(conninfo), re.IGNORECASE):
+        raise InputError(
+            "A connection string holds a password, which would be saved with the notebook. Take "
+            "it out, and give it in PGPASSWORD, the password file or a service file."
+        )
+    try:
+        if conninfo_to_dict(conninfo):
+            return conninfo
+    except psycopg.Error:
+        pass
+    raise InputError(
+        "A server is not a libpq connection string, URI or service name. Write it as "
+        "'host=db1 dbname=shop user=me' or 'postgresql://me@db1/shop'."
+    )
+
+
+def connect(conninfo: str, label: str) -> Connection:
+    has_timeout = (
+        "connect_timeout" in conninfo_to_dict(conninfo) or "PGCONNECT_TIMEOUT" in os.environ
+    )
+    options = {} if has_timeout else {"connect_timeout": CONNECT_TIMEOUT_S}
+    try:
+        return connections.connect(conninfo, fallback_application_name="pgstudy", **options)
+    except psycopg.Error as error:
+        raise InputError(
+            f"Can't connect to {label}: {str(error).splitlines()[0]}. Check its address and "
+            "role. A password goes in PGPASSWORD, the password file or a service file."
+        ) from None
+
+
+def describe(conninfo: str, label: str) -> dict[str, Any]:
+    """The server's release, once it is clear that a study can work there."""
+    with connect(conninfo, label) as connection:
+        [(release, read_only, may_create)] = connection.execute(
+            "SELECT current_setting('server_version'), current_setting('transaction_read_only'),"
+            " has_database_privilege(current_database(), 'CREATE')"
+        )
+    if read_only == "on":
+        raise InputError(
+            f"{label.capitalize()} is read-only: a standby, or default_transaction_read_only is "
+            "on. The study writes a table of its own, so give a server that accepts writes."
+        )
+    if not may_create:
+        raise InputError(
+            f"The role has no CREATE right on the database of {label}, and the study needs a "
+            "schema of its own. Have its owner run: GRANT CREATE ON DATABASE ... TO ..."
+        )
+    return {"release": release.split()[0], "source": "user's server"}
+
+
+def _lock_key(schema: str) -> int:
+    return int(schema.removeprefix("pgstudy_"), 16)
+
+
+def _drop(connection: Connection, schema: str) -> None:
+    connection.execute(sql.SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(sql.Identifier(schema)))
+
+
+@contextmanager
+def in_own_schema(conninfo: str, label: str) -> Iterator[Connection]:
+    """A connection whose search path is one new schema, which is removed afterwards."""
+    schema = f"pgstudy_{secrets.token_hex(8)[:15]}"
+    name = sql.Identifier(schema)
+    connection = connect(conninfo, label)
+    try:
+        # The lock tells `clean` that the schema is in use.
+        connection.execute("SELECT pg_advisory_lock(%s)", [_lock_key(schema)])
+        connection.execute(
+            sql.SQL(
+                "CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}; SET search_path = {0}"
+            ).format(name, SCHEMA_COMMENT)
+        )
+        yield connection
+    finally:
+        # After Ctrl-C the connection may be in the middle of a statement, so use a new one.
+        connection.close()
+        try:
+            with connect(conninfo, label) as fresh:
+                _drop(fresh, schema)
+        except (InputError, psycopg.Error):
+            say(f"The schema {schema} is left on {label}. `pgstudy clean --server` removes it.")
+
+
+def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
+    """The schemas that killed runs of this role left. One that is in use is not among them."""
+    with connect(conninfo, "the server") as connection:
+        candidates = connection.execute(
+            "SELECT nspname FROM pg_namespace WHERE nspname ~ %s AND pg_has_role(nspowner, 'USAGE')"
+            " AND obj_description(oid, 'pg_namespace') = %s ORDER BY 1",
+            [SCHEMA_NAME, SCHEMA_COMMENT],
+        ).fetchall()
+        abandoned = []
+        for (schema,) in candidates:
+            [(free,)] = connection.execute("SELECT pg_try_advisory_lock(%s)", [_lock_key(schema)])
+            if free:
+                abandoned.append(schema)
+                if drop:
+                    _drop(connection, schema)
+        return abandoned

@@ -1,0 +1,1 @@
+"""Figures, tables, controls, reports and drafts."""

@@ -1,0 +1,90 @@
+"""An executed notebook as an article: its prose and results, less the plumbing.
+
+Cell tags steer it: `findings` moves to the top, `show` keeps a cell's code, `explore` and `hide`
+leave a cell out, and `if:NAME` and `unless:NAME` keep it by whether that parameter is set.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bs4 import BeautifulSoup
+
+from pgstudy.present import blocks, to_text
+from pgstudy.present.blocks import Block, Code, Figure, Prose, Table
+from pgstudy.store.runs import Run
+
+
+@dataclass
+class Article:
+    title: str
+    byline: str
+    tags: list[str]
+    findings: list[Block]
+    body: list[Block]
+    # Why the run counts as failed, though its report is whole.
+    failure: str = ""
+
+    @classmethod
+    def of(cls, notebook: Any, run: Run) -> "Article":
+        about = notebook.metadata.get("pgstudy", {})
+        byline = f"Measured on {run.started_at:%-d %B %Y} with pgstudy, run {run.run_id}"
+        article = cls("", byline, list(about.get("tags", ["postgresql", "performance"])), [], [])
+        for cell in notebook.cells:
+            tags = set(cell.metadata.get("tags", ()))
+            if not _wanted(tags, run.parameters):
+                continue
+            source = cell.source.strip()
+            if cell.cell_type == "markdown" and source.startswith("# ") and not article.title:
+                heading, _, source = source.partition("\n")
+                article.title = heading[2:].strip()
+            part = article.findings if "findings" in tags else article.body
+            if cell.cell_type == "markdown" and source:
+                part.append(Prose(source.strip()))
+            if cell.cell_type == "code" and "show" in tags:
+                part.append(Code(source, "python"))
+            for output in cell.get("outputs", ()):
+                part.extend(_blocks(output))
+        article.title = article.title or run.study
+        return article
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self.findings + self.body
+
+    def findings_as_text(self) -> str:
+        return "\n\n".join(filter(None, map(to_text.fragment, self.findings)))
+
+    @property
+    def description(self) -> str:
+        first = (block.items[0] for block in self.findings if isinstance(block, blocks.Bullets))
+        return next(first, self.title)
+
+
+def _wanted(tags: set[str], parameters: Mapping[str, Any]) -> bool:
+    conditions = [tag.partition(":") for tag in tags if tag.startswith(("if:", "unless:"))]
+    return not tags & {"explore", "hide"} and all(
+        bool(parameters.get(name)) == (word == "if") for word, _, name in conditions
+    )
+
+
+def _blocks(output: Any) -> Iterator[Block]:
+    data = output.get("data", {})
+    if output.get("name") == "stdout":
+        yield Code(output.text.rstrip())
+    elif blocks.MIME in data:
+        yield blocks.load(data[blocks.MIME])
+    elif "image/png" in data:
+        alt = output.metadata.get("image/png", {}).get("alt", "A figure of this run's results")
+        yield Figure("".join(data["image/png"].split()), alt)
+    elif "text/markdown" in data:
+        yield Prose(data["text/markdown"])
+    elif "<table" in data.get("text/html", ""):
+        # A data frame that a writer left as a cell's last line.
+        head, *rows = (
+            [cell.get_text() for cell in row.find_all(["th", "td"])]
+            for row in BeautifulSoup(data["text/html"], "html.parser").find_all("tr")
+        )
+        width = max(map(len, [head, *rows]))
+        head, *rows = ([""] * (width - len(row)) + row for row in [head, *rows])
+        yield Table(head, rows, [False] * width)

@@ -1,0 +1,116 @@
+"""An article in the layout of each site generator: which files, and what is in them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from pgstudy.present import to_markdown, to_text
+from pgstudy.present.article import Article
+from pgstudy.present.blocks import Figure, Prose
+from pgstudy.present.to_markdown import escape
+from pgstudy.store.runs import Run
+
+# Paths under the site's folder, with their content. The post comes first.
+Files = dict[str, bytes]
+RUN_FILE = "run.pgstudy.zip"
+
+
+@dataclass(frozen=True)
+class Generator:
+    post: str
+    assets: str
+    link: Callable[[str, str], str]
+    image: Callable[[str, str], str]
+    literal: Callable[[str], str]
+    front_matter: Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def _hide_from_hugo(code: str) -> str:
+    code = re.sub(r"\{\{([<%])(.*?)([>%])\}\}", r"{{\1/*\2*/\3}}", code, flags=re.DOTALL)
+    # Hugo has no escape for a shortcode that is never closed; a word joiner is invisible.
+    return re.sub(r"\{\{(?=[<%](?!/\*))", "{{\u2060", code)
+
+
+def _quarto_front_matter(fields: dict[str, Any]) -> dict[str, Any]:
+    # Quarto reads these two as Markdown. With no engine, nothing in a code block is run.
+    texts = {name: escape(fields[name]) for name in ("title", "description")}
+    return fields | texts | {"categories": list(fields["tags"]), "engine": "markdown"}
+
+
+GENERATORS = {
+    "hugo": Generator(
+        post="content/posts/{slug}/index.md",
+        assets="content/posts/{slug}",
+        link=lambda folder, name: name,
+        image=lambda link, alt: f"![{alt}]({link})",
+        literal=_hide_from_hugo,
+        front_matter=dict,
+    ),
+    "quarto": Generator(
+        post="posts/{slug}/index.qmd",
+        assets="posts/{slug}",
+        link=lambda folder, name: name,
+        image=lambda link, alt: f'![]({link}){{fig-alt="{alt}"}}',
+        literal=lambda code: re.sub(r"\{\{<.*?>\}\}", r"{\g<0>}", code, flags=re.DOTALL),
+        front_matter=_quarto_front_matter,
+    ),
+    "jekyll": Generator(
+        post="_drafts/{slug}.md",
+        assets="assets/{slug}",
+        link=lambda folder, name: f"{{{{ site.baseurl }}}}/{folder}/{name}",
+        image=lambda link, alt: f"![{alt}]({link})",
+        literal=lambda code: re.sub(r"\{[{%]", r'{{ "\g<0>" }}', code),
+        front_matter=lambda fields: {"layout": "post", **fields},
+    ),
+}
+
+
+def slug(run: Run) -> str:
+    return re.sub(r"[\W_]+", "-", f"{run.study}-{run.run_id}").lower()
+
+
+def for_site(name: str, article: Article, run: Run, downloads: Mapping[str, bytes]) -> Files:
+    generator = GENERATORS[name]
+    folder = generator.assets.format(slug=slug(run))
+    figures: Files = {}
+
+    def image(figure: Figure) -> str:
+        file_name = f"figure-{len(figures) + 1}.png"
+        figures[file_name] = figure.png
+        return generator.image(generator.link(folder, file_name), escape(figure.alt))
+
+    fields = {
+        "title": article.title,
+        "date": run.started_at.date(),
+        "description": article.description,
+        "tags": article.tags,
+        "draft": True,
+    }
+    front = yaml.safe_dump(
+        generator.front_matter(fields), sort_keys=False, allow_unicode=True, width=10_000
+    )
+    links = ", ".join(f"[{escape(file)}]({generator.link(folder, file)})" for file in downloads)
+    parts = [
+        f"---\n{front}---",
+        *(to_markdown.fragment(block, image, generator.literal) for block in article.blocks),
+        f"## The data\n\n{escape(article.byline)}. Downloads: {links}.",
+        f"To render this report again from the raw samples:\n\n```sh\npgstudy import {RUN_FILE}\n"
+        f"pgstudy run {run.study} -p run {run.run_id}\n```",
+    ]
+    post = {generator.post.format(slug=slug(run)): ("\n\n".join(parts) + "\n").encode()}
+    return post | {
+        f"{folder}/{file}": content for file, content in {**figures, **downloads}.items()
+    }
+
+
+def for_mail(article: Article, run: Run, downloads: Mapping[str, bytes]) -> Files:
+    blocks = [Prose(f"# {article.title}"), Prose(f"{article.byline}."), *article.blocks]
+    parts = [*map(to_text.fragment, blocks), to_text.wrap(f"To attach: {', '.join(downloads)}.")]
+    text = "\n\n".join(filter(None, parts)) + "\n"
+    return {
+        f"{slug(run)}/{name}": data
+        for name, data in {"post.txt": text.encode(), **downloads}.items()
+    }

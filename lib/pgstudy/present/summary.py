@@ -1,0 +1,207 @@
+"""The parts that every report has: verdicts, what went wrong, and the set-up."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from pgstudy.analysis.claims import Claim
+from pgstudy.analysis.ratios import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
+from pgstudy.analysis.results import Results
+from pgstudy.postgres.versions import major
+from pgstudy.present import show
+from pgstudy.store.runs import Run
+
+MOST_WARNINGS = 10
+
+
+def arm_label(arm: str) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in json.loads(arm).items()) or "all"
+
+
+def claims(judged: Sequence[Claim]) -> None:
+    show.table(
+        [
+            {
+                "Claim": claim.text,
+                "Published": claim.published,
+                "Tested region": claim.region,
+                "Verdict": claim.verdict,
+                "Here": claim.reason,
+            }
+            for claim in judged
+        ]
+    )
+
+
+def tally(judged: Sequence[Claim]) -> None:
+    counts = Counter(claim.verdict for claim in judged)
+    order = ("reproduced", "not reproduced", "inconclusive", "not tested")
+    if counts:
+        parts = [f"{counts[verdict]} {verdict}" for verdict in order if verdict in counts]
+        show.text(f"Claims, each judged below: {show.listed(parts)}.")
+
+
+def troubles(run: Run, experiments: Sequence[Results]) -> None:
+    warnings = []
+    if not run.finished_at:
+        warnings.append("This run is unfinished, and is shown as it stands.")
+    for build in {build["release"]: build for build in run.builds.values()}.values():
+        if build.get("assertions"):
+            warnings.append(
+                f"{build['release']} was built with assertions, which slow it unevenly. "
+                "Rebuild it without --enable-cassert."
+            )
+        if build.get("optimisation") in ("-O0", "-Og"):
+            warnings.append(
+                f"{build['release']} was built without optimisation "
+                f"({build['optimisation']}). Rebuild it with -O2."
+            )
+    for experiment in experiments:
+        warnings += _failures(experiment)
+    for warning in warnings[:MOST_WARNINGS]:
+        show.warning(warning)
+    if more := warnings[MOST_WARNINGS:]:
+        show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
+    blocks = [e._trials["block"].nunique() for e in experiments if e._plan["arms"] > 1]
+    if blocks and (fewest := min(blocks)) < EXPLORATORY_BELOW:
+        none = ", which gives no intervals" if fewest < NO_INTERVAL_BELOW else ""
+        which = "This run" if fewest == max(blocks) else "Part of this run"
+        show.warning(
+            f"{which} is exploratory: it has {fewest} block{'s' * (fewest != 1)}{none}. "
+            f"{EXPLORATORY_BELOW} or more can be trusted."
+        )
+
+
+def _failures(experiment: Results) -> list[str]:
+    trials, samples = experiment._trials, experiment.samples("error")
+    found = []
+    failed = trials[trials["status"] == "error"]
+    for arm, same in failed.groupby("arm", sort=False):
+        found.append(
+            f"FAILED in {len(same)} trial(s) of {arm_label(arm)}: {same['reason'].iloc[0]}"
+        )
+    invalid = samples[(samples["status"] == "error") & ~samples["arm"].isin(failed["arm"])]
+    for (arm, step), same in invalid.groupby(["arm", "step"], sort=False):
+        found.append(f"NO VALID TIME for {step} on {arm_label(arm)}: {same['error'].iloc[0]}")
+    for reason, same in trials[trials["status"] == "skipped"].groupby("reason", sort=False):
+        found.append(f"{same['arm'].nunique()} arm(s) of {experiment.name} were skipped: {reason}.")
+    for arm, same in samples[samples["status"] == "timeout"].groupby("arm", sort=False):
+        steps = show.listed(same["step"].unique())
+        found.append(
+            f"{steps} timed out on {arm_label(arm)}. Such a time, and any total with it, is a "
+            "lower bound."
+        )
+    return found
+
+
+def machine_line(machine: Mapping[str, Any]) -> str:
+    storage = [f"{machine['file_system']} on {machine['device'] or 'an unknown device'}"]
+    if machine["readahead_kb"] is not None:
+        storage.append(f"readahead {machine['readahead_kb']} kB")
+    if machine["io_scheduler"]:
+        storage.append(f"I/O scheduler {machine['io_scheduler']}")
+    return (
+        f"{machine['cpu']}, {machine['cores']} cores{' (virtual)' * machine['virtual']}, "
+        f"CPU governor {machine['governor'] or 'not exposed'}, {machine['memory_gb']} GB, "
+        f"{machine['kernel']}; {', '.join(storage)}"
+    )
+
+
+def parameters_as_yaml(parameters: Mapping[str, Any]) -> str:
+    class Dumper(yaml.SafeDumper):
+        def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:
+            return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+        def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+            return super().represent_sequence(tag, sequence, flow_style=None)
+
+    return yaml.dump(dict(parameters), Dumper=Dumper, sort_keys=False, allow_unicode=True, width=70)
+
+
+def setup(run: Run, experiments: Sequence[Results]) -> None:
+    show.bullets(_caveats(run, experiments))
+    role = (
+        "Client" if any(b["source"] == "user's server" for b in run.builds.values()) else "Machine"
+    )
+    rows = [
+        (f"{role} {host.removeprefix('machine-')}", machine_line(m))
+        for host, m in run.machines.items()
+    ]
+    for label, build in run.builds.items():
+        options = [word for word in build.get("options") or () if word.startswith("--enable")]
+        details = filter(None, [build["source"], build.get("optimisation"), *options])
+        name = label.capitalize() if build["source"] == "user's server" else f"PostgreSQL {label}"
+        rows.append((name, f"{build['release']} ({', '.join(details)})"))
+    rows += [(f"Settings in {e.name}", line) for e in experiments if (line := _settings_line(e))]
+    rows.append(("Software", ", ".join(f"{name} {v}" for name, v in run.libraries.items())))
+    show.table([{"Set-up": name, "As recorded": value} for name, value in rows])
+    show.code(
+        parameters_as_yaml(run.parameters),
+        language="yaml",
+        caption="To repeat this run, save these as parameters.yaml, and run: pgstudy run "
+        f"{run.study} -f parameters.yaml",
+    )
+
+
+def _settings_line(experiment: Results) -> str:
+    """Each setting that was not at its default, with every value that it had."""
+    values: dict[str, dict[str, None]] = {}
+    for settings in experiment._trials["settings"].unique():
+        for name, value in json.loads(settings).items():
+            values.setdefault(name, {})[value] = None
+    return "; ".join(f"{name} = {' / '.join(seen)}" for name, seen in sorted(values.items()))
+
+
+def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
+    caveats = []
+    residency = []
+    for experiment in experiments:
+        samples, trials = experiment.samples("disturbed", "resident_fraction"), experiment._trials
+        residency += list(samples["resident_fraction"].dropna())
+        if samples.empty:
+            continue
+        line = (
+            f"The experiment {experiment.name} has {len(samples):,} samples from "
+            f"{trials['arm'].nunique()} arm(s) in {trials['block'].nunique()} block(s)"
+        )
+        line += (
+            f", and stopped there because {stopped}."
+            if (stopped := experiment._plan["stopped"])
+            else "."
+        )
+        flags = samples["disturbed"].dropna()
+        if causes := Counter(cause for flagged in flags for cause in flagged):
+            counted = show.listed(f"{cause} ({count})" for cause, count in causes.most_common())
+            line += f" {sum(map(bool, flags))} were disturbed, by {counted}. None was dropped."
+        elif len(flags):
+            line += " None was flagged as disturbed."
+        caveats.append(line)
+    if residency:
+        caveats.append(
+            f"Cold was verified: at most {max(residency):.2%} of the files were in the page cache "
+            "at any cold start. The caches of the device and of a hypervisor stay as they were."
+        )
+    early = [
+        b["release"]
+        for b in run.builds.values()
+        if b["source"] == "conda-forge" and major(b["release"]) <= 12
+    ]
+    if early:
+        caveats.append(
+            "Up to 12, conda-forge has only early minor releases. Later fixes are missing "
+            f"from {show.listed(early)}."
+        )
+    if any(build["source"] != "conda-forge" for build in run.builds.values()):
+        caveats.append(
+            "A user's own builds and servers appear under labels. To repeat the run, put "
+            "your bin folders and connection strings in their place."
+        )
+    if len(run.machines) > 1:
+        caveats.append(
+            "Several machines took part. Every ratio is taken within one block, and so on "
+            "one machine; absolute times mix them."
+        )
+    return caveats

@@ -1,0 +1,55 @@
+"""One look for all figures, and one colour for each release."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import cycle
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from pgstudy.postgres.versions import major, release_key
+
+WIDTH_INCHES = 8.3
+# Okabe and Ito's colours and then Paul Tol's, both chosen for colour-blind readers.
+PALETTE = (
+    *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"),
+    *("#332288", "#999933", "#882255", "#44AA99", "#AA4499"),
+)
+_RELEASES = (14, 13, 18, 9.5, 12, 15, 11, 9.6, 16, 10, 17)
+GREY = "#66707a"
+MARKERS = "osD^vP<>X"
+_RC = {
+    **sns.axes_style("whitegrid"),
+    "font.family": "DejaVu Sans",
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e6e9ec",
+    "legend.frameon": False,
+    # A name may hold dollar signs.
+    "text.parse_math": False,
+}
+
+
+def styles(labels: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """A colour and a marker for each label. Labels of one release differ by marker."""
+    labels = list(labels)
+    if not all(map(release_key, labels)):
+        return dict(zip(labels, zip(cycle(PALETTE), cycle(MARKERS)), strict=False))
+    colours = dict(zip(_RELEASES, PALETTE, strict=True))
+    majors = list(map(major, labels))
+    return {
+        label: (colours.get(release, GREY), MARKERS[majors[:n].count(release) % len(MARKERS)])
+        for n, (label, release) in enumerate(zip(labels, majors, strict=True))
+    }
+
+
+@contextmanager
+def canvas(title: str, height: float = 3.9) -> Iterator[Figure]:
+    with mpl.rc_context(_RC):
+        figure = Figure(figsize=(WIDTH_INCHES, height), layout="constrained")
+        figure.suptitle(textwrap.fill(title, 84), x=0.01, ha="left", weight="bold", size=11)
+        yield figure

@@ -1,0 +1,41 @@
+"""Blocks as Markdown, in which text stays text for Hugo, Quarto and Jekyll alike."""
+
+import re
+from collections.abc import Callable
+
+from pgstudy.present.blocks import Block, Bullets, Code, Figure, Paragraph, Prose, Table
+
+# Character references, since the three disagree on backslashes, and Liquid and shortcodes are
+# read before Markdown is. An underscore inside a word means nothing to any of them.
+_SPECIAL = re.compile(
+    r"""[<>&|{}*`\[\]\\$@~^"]|(?<![^\W_])_|_(?![^\W_])|-(?=-)|^[#+:=-]|(?<=:)/(?=/)"""
+)
+
+
+def escape(text: str) -> str:
+    escaped = _SPECIAL.sub(lambda found: f"&#{ord(found[0])};", " ".join(text.split()))
+    return re.sub(r"^(\d+)([.)]) ", lambda found: f"{found[1]}&#{ord(found[2])}; ", escaped)
+
+
+def fragment(block: Block, image: Callable[[Figure], str], literal: Callable[[str], str]) -> str:
+    """`image` links a figure. `literal` hides text from the generator's template language."""
+    match block:
+        case Prose(markdown):
+            return markdown
+        case Paragraph(text, warning):
+            return f"> **Warning.** {escape(text)}" if warning else escape(text)
+        case Bullets(items):
+            return "\n".join(f"- {escape(item)}" for item in items)
+        case Code(text, language, caption):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            return f"{_caption(caption)}{fence}{language}\n{literal(text)}\n{fence}"
+        case Figure():
+            return image(block)
+        case Table(columns, rows, numeric, caption):
+            rule = ["--:" if right else ":--" for right in numeric]
+            lines = [list(map(escape, columns)), rule, *(list(map(escape, row)) for row in rows)]
+            return _caption(caption) + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _caption(text: str) -> str:
+    return f"**{escape(text)}**\n\n" if text else ""

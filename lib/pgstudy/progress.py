@@ -1,0 +1,31 @@
+"""Progress and notices, on stderr, which JupyterLab and `pgstudy run` both show."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import psutil
+from tqdm import tqdm
+
+BAR = "{desc}: {percentage:3.0f}%|{bar:20}| {n}/{total} trials, {elapsed} gone, ETA {remaining}"
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+    sys.stderr.flush()
+
+
+@contextmanager
+def bar(name: str, total: int, done: int) -> Iterator["tqdm[Any]"]:
+    with ExitStack() as stack:
+        stream: TextIO = sys.stderr
+        # Plain papermill keeps a cell's output to itself, so write to its terminal.
+        if any(Path(word).name == "papermill" for word in psutil.Process().parent().cmdline()[:3]):  # type: ignore[union-attr]
+            with suppress(OSError):
+                stream = stack.enter_context(Path("/dev/tty").open("w"))
+        # Trials differ in length by design, so the ETA uses the mean of all of them.
+        yield stack.enter_context(
+            tqdm(desc=name, total=total, initial=done, file=stream, smoothing=0, bar_format=BAR)
+        )

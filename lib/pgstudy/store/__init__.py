@@ -1,0 +1,1 @@
+"""The DuckDB store: its format, its journal, and moving runs between stores."""

@@ -1,0 +1,172 @@
+"""The store: one DuckDB file, open only for the length of one operation."""
+
+import errno
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from filelock import FileLock
+
+from pgstudy import workbench
+from pgstudy.errors import InputError, StoreHeld, disk_full
+from pgstudy.progress import say
+from pgstudy.store import schema
+from pgstudy.store.journal import Change, Journal
+
+Database = duckdb.DuckDBPyConnection
+_CONFIG: dict[str, Any] = {
+    "storage_compatibility_version": schema.STORAGE_VERSION,
+    "autoinstall_known_extensions": False,
+    # Starting threads costs more than they gain on operations this small.
+    "threads": 1,
+}
+_HELD = re.compile("Conflicting lock|different configuration|already attached|Could not set lock")
+# Our own operations are shorter than this, so only another program's hold is announced.
+QUIET_WAIT_S = 2
+
+
+class Store:
+    def __init__(self, folder: Path | None = None, *, patience_s: float = 10) -> None:
+        self.folder = folder or workbench.data_folder()
+        self.path = self.folder / "results.duckdb"
+        self._journal = Journal(self.folder / "journal")
+        self._patience_s = patience_s
+        self._format_checked = False
+
+    def write(self, changes: list[Change]) -> None:
+        """Make the changes durable, all or none. It never waits for whoever holds the file."""
+        with suppress(StoreHeld):
+            self.check_format()
+        try:
+            self._journal.append(changes)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise disk_full() from None
+            raise InputError(
+                f"Can't write to {self.folder}: {error.strerror}. Set PGSTUDY_DATA to a folder "
+                "that you can write to."
+            ) from None
+        with suppress(StoreHeld):
+            self._apply_journal(patience_s=0)
+
+    def check_format(self) -> None:
+        """Refuse a newer store before anything opens it for writing."""
+        if not self._format_checked and self.path.exists():
+            self._connect(read_only=True, patience_s=0).close()
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """A read-only connection that sees every change written so far."""
+        if self._journal.entries():
+            self._apply_journal(self._patience_s)
+        if self.path.exists():
+            database = self._connect(read_only=True, patience_s=self._patience_s)
+        else:
+            database = duckdb.connect()
+            database.execute(";".join(schema.CREATE))
+        with database:
+            yield database
+
+    @contextmanager
+    def writing(self, patience_s: float | None = None) -> Iterator[Database]:
+        patience_s = self._patience_s if patience_s is None else patience_s
+        try:
+            if not self.path.exists():
+                self._create()
+            elif not self._format_checked:
+                self._connect(read_only=True, patience_s=patience_s).close()
+            with self._connect(read_only=False, patience_s=patience_s) as database:
+                yield database
+        except duckdb.Error as error:
+            if "No space left" in str(error):
+                raise disk_full() from None
+            raise
+
+    def select(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        with self.reading() as database:
+            return records(database, query, parameters)
+
+    def _apply_journal(self, patience_s: float) -> None:
+        with self.writing(patience_s) as database:
+            # Listed under the file's lock, so that no other process applies the same entry.
+            for entry in self._journal.entries():
+                database.begin()
+                for change in self._journal.read(entry):
+                    _apply(database, change)
+                database.commit()
+                entry.unlink()
+
+    def _create(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.path.with_suffix(f".{os.getpid()}.partial")
+        try:
+            with duckdb.connect(partial, config=_CONFIG) as database:
+                database.execute(";".join(schema.CREATE))
+            with FileLock(self.folder / ".creating"):
+                if not self.path.exists():
+                    partial.rename(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _connect(self, *, read_only: bool, patience_s: float) -> Database:
+        started = time.monotonic()
+        announced = False
+        while True:
+            try:
+                return self._checked(duckdb.connect(self.path, read_only, _CONFIG))
+            except duckdb.Error as error:
+                if not _HELD.search(str(error)):
+                    raise InputError(
+                        f"Can't open {self.path} as a pgstudy store: {error}\nIt is untouched. "
+                        "Upgrade pgstudy, or set PGSTUDY_DATA to another folder."
+                    ) from None
+                holder = re.search(r"held in (.*?\))", str(error))
+            who = f"{self.path} is open in {holder[1] if holder else 'another connection'}"
+            waited = time.monotonic() - started
+            if waited >= patience_s:
+                raise StoreHeld(f"{who}. Close it there, and try again. No sample is lost.")
+            if waited > QUIET_WAIT_S and not announced:
+                say(f"{who}. Waiting for it to be closed; no sample is lost.")
+                announced = True
+            time.sleep(0.02)
+
+    def _checked(self, database: Database) -> Database:
+        try:
+            [(found,)] = database.execute("SELECT version FROM format").fetchall()
+            if found > schema.FORMAT:
+                raise InputError(
+                    f"{self.path} has format {found}, and this pgstudy reads up to "
+                    f"{schema.FORMAT}. It is untouched. Upgrade pgstudy to open it."
+                )
+        except BaseException:
+            database.close()
+            raise
+        self._format_checked = True
+        return database
+
+
+def records(database: Database, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+    cursor = database.execute(query, parameters)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def _apply(database: Database, change: Change) -> None:
+    matching = " AND ".join(f"{name}::VARCHAR = ?" for name in change.key)
+    for table, rows in change.rows.items():
+        database.execute(
+            f"DELETE FROM {table} WHERE {matching}", list(map(str, change.key.values()))
+        )
+        if rows:
+            # One JSON parameter is far quicker to bind than a value for each cell.
+            shape = json.dumps([dict.fromkeys(schema.TABLES[table], "VARCHAR")])
+            database.execute(
+                f"INSERT INTO {table} SELECT unnest(from_json(?, '{shape}'), recursive := true)",
+                [json.dumps(rows)],
+            )

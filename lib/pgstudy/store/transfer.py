@@ -1,0 +1,109 @@
+"""Move a run between stores, as one zip file that holds a Parquet file for each table."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import duckdb
+
+from pgstudy.errors import InputError
+from pgstudy.store import schema
+from pgstudy.store.database import Database, Store, records
+
+TABLES = [table for table in schema.TABLES if table != "locations"]
+MANIFEST = "pgstudy.json"
+MAX_BYTES = 4 << 30
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    ValueError,
+    TypeError,
+    duckdb.Error,
+    NotImplementedError,
+    RuntimeError,
+)
+
+
+def export(store: Store, run_id: str, target: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        with store.reading() as database:
+            for table in TABLES:
+                rows = database.sql(f"SELECT * FROM {table} WHERE run_id = ?", params=[run_id])
+                rows.write_parquet(f"{folder}/{table}.parquet", compression="zstd")
+        packed = Path(folder, "run.zip")
+        with zipfile.ZipFile(packed, "w") as archive:
+            archive.writestr(MANIFEST, json.dumps({"format": schema.FORMAT}))
+            for table in TABLES:
+                archive.write(f"{folder}/{table}.parquet", f"{table}.parquet")
+        shutil.move(packed, target)
+
+
+def timings_as_csv(store: Store, run_id: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder, store.reading() as database:
+        rows = database.sql("SELECT * FROM timings WHERE run_id = ? ORDER BY ALL", params=[run_id])
+        rows.write_csv(f"{folder}/timings.csv", header=True)
+        return Path(folder, "timings.csv").read_bytes()
+
+
+def import_run(store: Store, source: Path) -> tuple[str, bool]:
+    """Returns the run's id, and whether it was new. Nothing is stored until all of it is read."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            run_id = _unpack(source, Path(folder))
+        except OSError as error:
+            raise InputError(f"Can't read {source}: {error.strerror}. Check the path.") from None
+        except _DAMAGE as error:
+            raise InputError(
+                f"{source} is damaged, or is no export of pgstudy ({str(error).splitlines()[0]}). "
+                "The store is as it was. Fetch or export the file again."
+            ) from None
+        if store.select("SELECT 1 FROM runs WHERE run_id = ?", [run_id]):
+            return run_id, False
+        with store.writing() as database:
+            database.begin()
+            _insert(database, Path(folder))
+            database.execute("UPDATE runs SET imported = true WHERE run_id = ?", [run_id])
+            database.commit()
+    return run_id, True
+
+
+def _unpack(source: Path, folder: Path) -> str:
+    with zipfile.ZipFile(source) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise InputError(f"{source} unpacks to more than the limit of 4 GB.")
+        if (found := json.loads(archive.read(MANIFEST))["format"]) > schema.FORMAT:
+            raise InputError(
+                f"{source} has format {found}, and this pgstudy reads up to {schema.FORMAT}. The "
+                "store is as it was. Upgrade pgstudy to import it."
+            )
+        for table in TABLES:
+            archive.extract(f"{table}.parquet", folder)
+    with duckdb.connect() as trial_store:
+        trial_store.execute(";".join(schema.CREATE))
+        _insert(trial_store, folder)
+        [run] = records(trial_store, "SELECT * FROM runs")
+        # Both become parts of paths, and parameters become names in a notebook.
+        names = [run["run_id"], run["study"], *json.loads(run["parameters"])]
+        if not all(re.fullmatch(r"\w[\w -]*", name) for name in names):
+            raise ValueError("a name in it is not a plain word")
+        for table in TABLES:
+            strangers = f"SELECT 1 FROM {table} WHERE run_id IS DISTINCT FROM ?"
+            if records(trial_store, strangers, [run["run_id"]]):
+                raise ValueError("it holds rows of another run")
+    return str(run["run_id"])
+
+
+def _insert(database: Database, folder: Path) -> None:
+    for table in TABLES:
+        # By way of text, so that JSON is parsed, and refused if it is not valid.
+        columns = ", ".join(f"{name}::VARCHAR" for name in schema.TABLES[table])
+        database.execute(
+            f"INSERT INTO {table} SELECT {columns} FROM read_parquet(?)",
+            [str(folder / f"{table}.parquet")],
+        )

@@ -1,0 +1,206 @@
+"""The `study` object of a notebook: one run, from its parameters to its verdicts."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import pandas as pd
+
+from pgstudy import types, workbench
+from pgstudy.analysis import results
+from pgstudy.analysis.claims import Claim
+from pgstudy.analysis.results import Results
+from pgstudy.errors import CheckFailed, InputError, RunError, StoreHeld
+from pgstudy.host import cache
+from pgstudy.measure import arms, on_dask, opening
+from pgstudy.measure.conductor import Conductor
+from pgstudy.parameters.declaration import COMMON, CONTROLS, Declaration
+from pgstudy.parameters.kernel import declaration_in
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.fixtures import EMPTY_CLUSTER_MB, CachedFixture, Fixture
+from pgstudy.postgres.versions import major
+from pgstudy.present import explorer, show, summary
+from pgstudy.progress import say
+from pgstudy.store import runs
+from pgstudy.store.database import Store
+from pgstudy.store.journal import Change
+
+# A finished sweep is worth a long wait for whoever holds the store.
+STORE_PATIENCE_S = 600
+_SCRIPT_TYPES = {"versions": types.Versions, "servers": list[types.Server]}
+
+
+class Study:
+    """A notebook opens one with `from_notebook`; a script, with its parameters as keywords."""
+
+    def __init__(self, name: str, /, **parameters: Any) -> None:
+        fields = {key: (_SCRIPT_TYPES.get(key, Any), value) for key, value in parameters.items()}
+        declaration = Declaration(fields | COMMON)
+        self._open(name, declaration, declaration.defaults() | parameters)
+
+    @classmethod
+    def from_notebook(cls, name: str, namespace: MutableMapping[str, Any]) -> "Study":
+        """Check the notebook's parameters, and rebind each to the value that the run has."""
+        declaration = declaration_in(namespace)
+        study = cls.__new__(cls)
+        values = {key: namespace.get(key, value) for key, value in declaration.defaults().items()}
+        study._open(name, declaration, values)
+        namespace.update(study.parameters)
+        return study
+
+    def _open(self, name: str, declaration: Declaration, values: dict[str, Any]) -> None:
+        controls = declaration.check({key: values.pop(key) for key in CONTROLS}, None)
+        wanted = controls["run"] or ("latest" if controls["render_only"] else "")
+        if not re.fullmatch(r"\w[\w -]*", name):
+            raise InputError(f"{name!r} can't name a study. Use letters, digits, _ and -.")
+        self._store = Store(patience_s=STORE_PATIENCE_S)
+        with suppress(StoreHeld):
+            self._store.check_format()
+        self._run = (
+            runs.find(self._store, wanted, name)
+            if wanted
+            else opening.begin(name, declaration, values)
+        )
+        # Only declared names are rebound, whatever a stored run holds. A run from before the
+        # notebook had some parameter takes its default.
+        defaults = declaration.defaults()
+        self.parameters = {key: self._run.parameters.get(key, defaults[key]) for key in values}
+        self._conductor: Conductor | None = None
+        if self._run.finished_at or self._run.imported or controls["render_only"]:
+            return
+        if scheduler := controls["scheduler"]:
+            on_dask.connect(scheduler).close()
+        if wanted:
+            opening.require_same_setup(self._run, here=not scheduler)
+        self._conductor = Conductor(
+            self._store, self._run, resumed=bool(wanted), scheduler=scheduler
+        )
+        self._cache_in_use = cache.use()
+        say(f"{'Resuming' if wanted else 'Starting'} run {self.run_id}")
+
+    @property
+    def run_id(self) -> str:
+        return self._run.run_id
+
+    @property
+    def measuring(self) -> bool:
+        """False when the run is only being rendered."""
+        return self._conductor is not None
+
+    @property
+    def builds(self) -> Mapping[str, Mapping[str, Any]]:
+        """For each version and server, its exact `release` and how it was built."""
+        return self._run.builds
+
+    @property
+    def machines(self) -> Mapping[str, Mapping[str, Any]]:
+        """The description of each machine that has measured."""
+        return runs.find(self._store, self.run_id).machines
+
+    def version(self, release: float) -> str | None:
+        """The first of this run's versions that is of that major release."""
+        ours = (label for label, build in self.builds.items() if build["source"] != "user's server")
+        return next((label for label in ours if major(label) == release), None)
+
+    def location(self, label: str) -> str:
+        """The path behind a `LogSource` label. An imported run has none."""
+        return self._run.locations[label]
+
+    def published(self, file_name: str) -> pd.DataFrame:
+        """A table of data/published/."""
+        path = workbench.asset(f"data/published/{file_name}")
+        return pd.read_csv(path, comment="#", dtype={"version": str})
+
+    def attach(self, file_name: str, text: str) -> None:
+        """Write a file beside the report. Drafts offer it as a download."""
+        folder = workbench.report_folder(self.run_id) / "files"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / file_name).write_text(text, encoding="utf-8")
+
+    def require_disk(
+        self, fixtures: Iterable[Fixture], versions: Iterable[str], *, extra_mb: float = 0
+    ) -> None:
+        """Refuse the run unless these fixtures, their working copies and `extra_mb` more fit."""
+        if not self.measuring:
+            return
+        builds = [Build.at(self._run.locations[version]) for version in versions]
+        needed = extra_mb
+        for fixture in fixtures:
+            for build in builds:
+                cached = CachedFixture(fixture, build).manifest() is not None
+                copies = (not cached) + (not fixture.read_only)
+                needed += copies * fixture.size_mb + (2 - cached) * EMPTY_CLUSTER_MB
+        cache.require_room(needed, "This run")
+
+    def measure(
+        self,
+        *,
+        blocks: int | None = None,
+        where: Callable[..., bool] | None = None,
+        **axes: Iterable[Any],
+    ) -> Callable[[Callable[..., object]], Results]:
+        """Decorate a function to run it now, once per block for each combination of the axes.
+
+        `where` is called with a combination, and says whether it is an arm.
+        """
+
+        def run(function: Callable[..., object]) -> Results:
+            if self._conductor and (grid := arms.grid(axes, where)):
+                self._conductor.conduct(function, grid, blocks or self.parameters["blocks"])
+            return Results(self._store, self.run_id, function.__name__, list(axes))
+
+        return run
+
+    def finish(self) -> None:
+        """Mark the run finished, after its last experiment. From here on it is only rendered."""
+        if self._conductor:
+            self._conductor.finish()
+            self._conductor = None
+            self._cache_in_use.close()
+            [trials] = self._store.select(
+                "SELECT bool_and(status = 'error') AS all_failed, max(reason) AS reason"
+                " FROM trials WHERE run_id = ?",
+                [self.run_id],
+            )
+            if trials["all_failed"]:
+                raise RunError(f"Every trial failed, the last because {trials['reason']}")
+
+    def judge(self, claims: Sequence[Claim]) -> None:
+        """Save the verdicts in place of this run's earlier ones, and show them."""
+        key = {"run_id": self.run_id}
+        rows = [
+            key
+            | {"claim": c.text, "region": c.region, "verdict": c.verdict, "reason": c.reason}
+            | {"ratio": _finite(c.ratio.estimate), "low": _finite(c.ratio.low)}
+            | {"high": _finite(c.ratio.high)}
+            for c in claims
+        ]
+        self._store.write([Change(key, {"claims": rows})])
+        summary.claims(claims)
+
+    def findings(self, sentences: Iterable[str | None], claims: Sequence[Claim] = ()) -> None:
+        """Show what was found, after whatever went wrong. Empty sentences are left out."""
+        summary.troubles(runs.find(self._store, self.run_id), self._experiments())
+        show.bullets(sentences)
+        summary.tally(claims)
+
+    def setup(self) -> None:
+        """Show the machine, the builds, the settings, the disturbances and the parameters."""
+        summary.setup(runs.find(self._store, self.run_id), self._experiments())
+
+    def explore(self, *, texts: Mapping[str, Mapping[str, str]] | None = None) -> None:
+        """Show controls over the stored samples, and over `texts[subject][side]`, side by side."""
+        explorer.show_controls(self._experiments(), texts)
+
+    def fail(self, reason: str) -> NoReturn:
+        """In the last cell: `pgstudy run` writes the report, and then exits with status 1."""
+        raise CheckFailed(reason)
+
+    def _experiments(self) -> list[Results]:
+        return results.of_run(self._store, self.run_id)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

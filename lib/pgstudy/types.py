@@ -1,0 +1,86 @@
+"""Types for a notebook's parameters cell. Any type that pydantic knows works there too."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from pgstudy.errors import InputError
+from pgstudy.postgres import settings
+
+__all__ = [
+    "Blocks",
+    "Count",
+    "LogSource",
+    "Name",
+    "NonNegative",
+    "Positive",
+    "Server",
+    "Settings",
+    "Share",
+    "Sql",
+    "Version",
+    "Versions",
+]
+
+MAX_BLOCKS = 10_000
+
+
+def _version(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, float) and value >= 10:
+        raise InputError(
+            f"YAML read a version as the number {value}, which can't tell 13.1 from 13.10. Put "
+            "it in quotes."
+        )
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError('A version is a release, such as "14", or a build\'s bin folder.')
+    return _locate("version", str(value).strip(), info)
+
+
+def _locate(kind: str, value: str, info: ValidationInfo) -> str:
+    """Whoever checks the parameters decides what becomes of paths and addresses."""
+    return str(getattr(info.context, kind)(value)) if info.context else value
+
+
+def _word(value: Any) -> Any:
+    """YAML reads on and off as booleans, and 13 as a number."""
+    return settings.as_text(value) if isinstance(value, int | float) else value
+
+
+def _sql(text: str, info: ValidationInfo) -> str:
+    if "\n" not in text.strip() and text.strip().lower().endswith(".sql") and info.context:
+        path: Path = info.context.path(text.strip())
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Can't read {path} as UTF-8 text: {error}") from None
+    return text
+
+
+def _unique(values: list[str]) -> list[str]:
+    return list(dict.fromkeys(values))
+
+
+def _one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Blocks = Annotated[int, Field(ge=1, le=MAX_BLOCKS)]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Name = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
+Settings = Annotated[
+    dict[str, Annotated[str, BeforeValidator(_word)]], AfterValidator(settings.checked)
+]
+# SQL, or the path of a .sql file, which stands for its text.
+Sql = Annotated[str, AfterValidator(_sql)]
+
+# Once a study is open, these hold labels that are fit to publish, in place of paths and addresses.
+Version = Annotated[str, BeforeValidator(_version)]
+Versions = Annotated[
+    list[Version], BeforeValidator(_one_or_more), Field(min_length=1), AfterValidator(_unique)
+]
+Server = Annotated[str, AfterValidator(lambda value, info: _locate("server", value, info))]
+LogSource = Annotated[str, AfterValidator(lambda value, info: _locate("log", value, info))]

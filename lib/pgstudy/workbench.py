@@ -1,0 +1,77 @@
+"""Where things are: notebooks, presets, published figures, results and the cache."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from pgstudy.errors import InputError, suggest
+
+# `pgstudy run` chooses a run's id, so that it can name the run even if the kernel is killed.
+RUN_ID_VARIABLE = "PGSTUDY_NEW_RUN"
+NOTEBOOK_VARIABLE = "PGSTUDY_NOTEBOOK"
+# The label under which a run keeps its notebook's path.
+NOTEBOOK_LABEL = "notebook"
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the workbench inside the package; a checkout has it around lib/.
+BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
+
+
+def root() -> Path:
+    """The nearest workbench at or above the current folder, or else the current folder."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / "notebooks").is_dir() and (folder / "params").is_dir():
+            return folder
+    return here
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("PGSTUDY_DATA") or root() / "data").expanduser().resolve()
+
+
+def report_folder(run_id: str) -> Path:
+    return data_folder() / "reports" / run_id
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("PGSTUDY_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    # Root's servers run as an unprivileged user, who can't enter root's home.
+    if os.geteuid() == 0:
+        return platformdirs.site_cache_path("pgstudy")
+    return platformdirs.user_cache_path("pgstudy")
+
+
+def asset(relative: str) -> Path:
+    """A file of this workbench, or else the bundled one."""
+    own = root() / relative
+    return own if own.exists() else BUNDLED / relative
+
+
+def known_notebooks() -> dict[str, Path]:
+    return {
+        path.stem: path for base in (BUNDLED, root()) for path in base.glob("notebooks/*.ipynb")
+    }
+
+
+def notebook(study: str) -> Path:
+    """The notebook that a study's name or a path stands for."""
+    if study.endswith(".ipynb") or os.sep in study:
+        if not Path(study).is_file():
+            raise InputError(f"There is no notebook at {study}. Check the path.")
+        return Path(study).resolve()
+    known = known_notebooks()
+    if study not in known:
+        raise InputError(f"There is no study called {study!r}. {suggest(study, known)}")
+    return known[study]
+
+
+def presets(notebook_path: Path) -> dict[str, Path]:
+    """A study's parameter files by name: beside its notebook, here, or bundled."""
+    return {
+        path.stem: path
+        for base in (BUNDLED, root(), notebook_path.parent.parent)
+        for path in (base / "params" / notebook_path.stem).glob("*.yaml")
+    }

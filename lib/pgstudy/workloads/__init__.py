@@ -1,0 +1,1 @@
+"""Data and SQL that several studies can use."""

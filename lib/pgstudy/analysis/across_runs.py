@@ -23,7 +23,8 @@ def ratios(store: Store, first: Side, second: Side) -> list[dict[str, Any]]:
                       avg(ln(seconds)) AS mean, var_samp(ln(seconds)) / count(*) AS error
                FROM samples WHERE status = 'ok' AND seconds > 0 AND run_id IN ($1, $3) GROUP BY ALL)
            SELECT experiment, arm, step, a, b FROM logs a JOIN logs b USING (experiment, arm, step)
-           WHERE a.run_id = $1 AND a.host = $2 AND b.run_id = $3 AND b.host = $4 ORDER BY 1, 2, 3""",
+           WHERE a.run_id = $1 AND a.host = $2 AND b.run_id = $3 AND b.host = $4
+           ORDER BY 1, 2, 3""",
         [*first, *second],
     )
     return [

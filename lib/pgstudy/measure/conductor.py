@@ -66,8 +66,8 @@ class Conductor:
         self._store.write([described()])
         if len(tally.done) < len(grid) * blocks and not tally.reason_to_stop():
             self._measure(experiment, tally)
-        if len(tally.done) < len(grid) * blocks:
-            self._store.write([described(stopped=tally.reason_to_stop())])
+        early = len(tally.done) < len(grid) * blocks
+        self._store.write([described(stopped=tally.reason_to_stop() if early else None)])
 
     def _recall(self, name: str, workload: str, tally: Tally) -> None:
         def stored(table: str) -> list[dict[str, object]]:
@@ -92,7 +92,7 @@ class Conductor:
         try:
             with progress.bar(experiment.name, total, len(tally.done)) as bar, closing(batches):
                 for changes in batches:
-                    self._store.write(changes)
+                    self._store.write(changes, more_soon=True)
                     for change in changes:
                         tally.add(change.rows.get("trials", ()), change.rows.get("samples", ()))
                         _announce_failures(change)

@@ -70,10 +70,10 @@ class Session:
 
     def copy(self, statement: Statement, source: Path | Iterable[bytes]) -> None:
         """Stream a file or chunks of bytes into a COPY ... FROM STDIN."""
-        with self._explaining("COPY"), self._connection.cursor() as cursor:
-            with cursor.copy(self._encoded(statement)) as copy:
-                for chunk in _chunks(source) if isinstance(source, Path) else source:
-                    copy.write(chunk)
+        cursor = self._connection.cursor()
+        with self._explaining("COPY"), cursor, cursor.copy(self._encoded(statement)) as copy:
+            for chunk in _chunks(source) if isinstance(source, Path) else source:
+                copy.write(chunk)
 
     def explain(self, statement: str, *options: str) -> dict[str, Any]:
         """The plan as EXPLAIN's JSON; before 9.0, its text under the key "Text"."""

@@ -29,6 +29,8 @@ _CONFIG: dict[str, Any] = {
 _HELD = re.compile("Conflicting lock|different configuration|already attached|Could not set lock")
 # Our own operations are shorter than this, so only another program's hold is announced.
 QUIET_WAIT_S = 2
+# Opening the file can cost more than a short trial, so those of a few seconds go in together.
+BATCH_S = 5
 
 
 class Store:
@@ -38,9 +40,13 @@ class Store:
         self._journal = Journal(self.folder / "journal")
         self._patience_s = patience_s
         self._format_checked = False
+        self._applied_at = time.monotonic()
 
-    def write(self, changes: list[Change]) -> None:
-        """Make the changes durable, all or none. It never waits for whoever holds the file."""
+    def write(self, changes: list[Change], *, more_soon: bool = False) -> None:
+        """Make the changes durable, all or none. It never waits for whoever holds the file.
+
+        With `more_soon`, they may stay in the journal until a later write or any read.
+        """
         with suppress(StoreHeld):
             self.check_format()
         try:
@@ -52,8 +58,10 @@ class Store:
                 f"Can't write to {self.folder}: {error.strerror}. Set PGSTUDY_DATA to a folder "
                 "that you can write to."
             ) from None
-        with suppress(StoreHeld):
-            self._apply_journal(patience_s=0)
+        if not more_soon or time.monotonic() - self._applied_at > BATCH_S:
+            with suppress(StoreHeld):
+                self._apply_journal(patience_s=0)
+            self._applied_at = time.monotonic()
 
     def check_format(self) -> None:
         """Refuse a newer store before anything opens it for writing."""
@@ -95,11 +103,13 @@ class Store:
     def _apply_journal(self, patience_s: float) -> None:
         with self.writing(patience_s) as database:
             # Listed under the file's lock, so that no other process applies the same entry.
-            for entry in self._journal.entries():
-                database.begin()
+            entries = self._journal.entries()
+            database.begin()
+            for entry in entries:
                 for change in self._journal.read(entry):
                     _apply(database, change)
-                database.commit()
+            database.commit()
+            for entry in entries:
                 entry.unlink()
 
     def _create(self) -> None:

@@ -18,6 +18,7 @@ _HOMES = {
     "Fixture": "postgres.fixtures",
     "major": "postgres.versions",
     "portable_settings": "postgres.settings",
+    "psql_script": "postgres.user_servers",
     "Results": "analysis.results",
     "Ratio": "analysis.ratios",
     "ratio": "analysis.ratios",

@@ -104,10 +104,6 @@ class Study:
         ours = (label for label, build in self.builds.items() if build["source"] != "user's server")
         return next((label for label in ours if major(label) == release), None)
 
-    def location(self, label: str) -> str:
-        """The path behind a `LogSource` label. An imported run has none."""
-        return self._run.locations[label]
-
     def published(self, file_name: str) -> pd.DataFrame:
         """A table of data/published/."""
         path = workbench.asset(f"data/published/{file_name}")

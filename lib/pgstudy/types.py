@@ -1,5 +1,6 @@
 """Types for a notebook's parameters cell. Any type that pydantic knows works there too."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,11 +20,19 @@ __all__ = [
     "Settings",
     "Share",
     "Sql",
+    "UnusedWith",
     "Version",
     "Versions",
 ]
 
 MAX_BLOCKS = 10_000
+
+
+@dataclass(frozen=True)
+class UnusedWith:
+    """In `Annotated`, empties a list when another parameter is set, so nothing is installed."""
+
+    parameter: str
 
 
 def _version(value: Any, info: ValidationInfo) -> Any:

@@ -14,9 +14,19 @@ Arm = dict[str, Any]
 MAX_ARMS = 10_000
 MAX_TRIALS = 1_000_000
 # Samples have columns of these names, beside one for each axis.
-RESERVED_AXES = frozenset(
-    ["arm", "block", "step", "seconds", "status", "host", "release", "metric", "trial"]
-)
+RESERVED_AXES = {
+    "arm",
+    "block",
+    "step",
+    "seconds",
+    "status",
+    "host",
+    "release",
+    "name",
+    "value",
+    "metric",
+    "trial",
+}
 
 
 def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -> list[Arm]:

@@ -1,5 +1,6 @@
 """A session on a throwaway server, where the cache, the processes and the log are ours too."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,19 @@ from typing import Any, Literal
 
 import psycopg
 
-from pgstudy.errors import RunError, ServerCrashed, StudyError, TrialSkipped, disk_full
+from pgstudy.errors import (
+    InputError,
+    ProgramFailed,
+    ServerCrashed,
+    StudyError,
+    TrialSkipped,
+    disk_full,
+)
 from pgstudy.host import cache as cache_folder
-from pgstudy.host import counters, page_cache
+from pgstudy.host import counters, page_cache, programs
 from pgstudy.measure.evidence import Evidence
 from pgstudy.measure.sample import Sample
-from pgstudy.measure.session import Session
+from pgstudy.measure.session import Session, Statement
 from pgstudy.measure.watcher import Watcher
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
@@ -85,9 +93,40 @@ class Postgres(Session):
         target = ["-h", address["host"], "-p", address["port"], "-U", address["user"]]
         try:
             return build.run(program, *target, *arguments, address["dbname"], folder=folder)
-        except RunError:
+        except ProgramFailed:
             self.execute("SELECT 1")  # tells a crashed server from a failed program
             raise
+
+    def script(self, text: str) -> None:
+        """Run SQL as psql runs a file: one statement at a time, stopping at an error."""
+        file = self._cluster.log.with_name("script.sql")
+        file.write_text(f"\\encoding UTF8\n{text}", encoding="utf-8")
+        programs.hand_to_server_user(file)
+        try:
+            self.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", file.name, folder=file.parent)
+        except ProgramFailed as error:
+            words = re.sub(r"(?m)^psql.*?:(\d+): |^psql failed:\n", "", str(error))
+            raise InputError(f"The set-up SQL failed. The server says:\n{words}") from None
+        finally:
+            file.unlink()
+
+    def timed(
+        self,
+        step: str,
+        statement: Statement,
+        *,
+        timeout: float | None = None,
+        repeat: int = 1,
+        watch: bool = False,
+    ) -> Sample:
+        """As on any session. With `watch`, the metrics also say where the backend's time went."""
+        if not watch:
+            return super().timed(step, statement, timeout=timeout, repeat=repeat)
+        with self.watch() as watcher:
+            sample = super().timed(step, statement, timeout=timeout, repeat=repeat)
+        end = sample._started_at + (sample.seconds or 0) * repeat
+        sample.metrics |= watcher.split(sample._started_at, end)
+        return sample
 
     def count_dirtied_pages(self) -> None:
         """In a recipe: give its trials' samples `pages_dirtied`, if the build has contrib."""

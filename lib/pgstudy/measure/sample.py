@@ -1,9 +1,12 @@
 """One timed step, with its evidence."""
 
+import hashlib
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
 
 
 def without_paths(text: str) -> str:
@@ -20,12 +23,29 @@ class Sample:
     status: Literal["ok", "timeout", "error"] = "ok"
     metrics: dict[str, Any] = field(default_factory=dict)
     _release: str | None = None
-    _load_rows: Callable[[], list[tuple[Any, ...]]] = field(default=list, repr=False)
+    _started_at: float = 0.0
+    _result: tuple[Transformer, PGresult] | None = field(default=None, repr=False)
 
     @property
     def rows(self) -> list[tuple[Any, ...]]:
         """The statement's rows. They are decoded here, outside the timed region."""
-        return self._load_rows()
+        if not self._result:
+            return []
+        transformer, result = self._result
+        transformer.set_pgresult(result)
+        return transformer.load_rows(0, result.ntuples, tuple)
+
+    @property
+    def outcome(self) -> str | None:
+        """The command tag, such as SELECT 3, and a digest of any rows that ignores their order."""
+        if not self._result:
+            return None
+        result, digest = self._result[1], 0
+        for row in range(result.ntuples):
+            values = repr([result.get_value(row, column) for column in range(result.nfields)])
+            digest += int.from_bytes(hashlib.sha256(values.encode()).digest()[:8])
+        tag = (result.command_status or b"").decode()
+        return f"{tag}, digest {digest % 2**48:012x}" if result.ntuples else tag
 
     def invalidate(self, reason: str) -> None:
         """Keep the sample as an error with no time, as for a wrong answer."""

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import psycopg
 from psycopg import sql
 from psycopg.adapt import Transformer
-from psycopg.pq.abc import PGresult
 
 from pgstudy.errors import InputError, ServerCrashed, StudyError
 from pgstudy.measure.sample import Sample, without_paths
@@ -68,6 +67,20 @@ class Session:
                 return False
         return True
 
+    def warm_up(self, statement: str, *, timeout: float | None = None) -> None:
+        """Run SQL once, untimed, to fill the caches. SQL that would write is not run."""
+        self.execute("SET default_transaction_read_only = on")
+        self.execute("BEGIN")
+        # Any real error shows when the statement is timed.
+        with suppress(psycopg.Error):
+            connections.time_statement(
+                self._connection, self._encoded(statement), timeout=timeout, repeat=1
+            )
+        self.execute(
+            "ROLLBACK; RESET default_transaction_read_only"
+            + "; DEALLOCATE ALL" * (self.major >= 8.3)
+        )
+
     def copy(self, statement: Statement, source: Path | Iterable[bytes]) -> None:
         """Stream a file or chunks of bytes into a COPY ... FROM STDIN."""
         cursor = self._connection.cursor()
@@ -95,7 +108,7 @@ class Session:
                 sample.status = "timeout"
                 self._connection.rollback()
             else:
-                sample._load_rows = partial(_rows, Transformer(self._connection), result)
+                sample._result = Transformer(self._connection), result
             if repeat > 1:
                 sample.metrics["executions"] = repeat
         return sample
@@ -107,7 +120,7 @@ class Session:
         self.notices.clear()
         try:
             with self._explaining(name), self._evidence(sample):
-                started = time.perf_counter()
+                sample._started_at, started = time.time(), time.perf_counter()
                 yield sample
                 if sample.seconds is None and sample.status == "ok":
                     sample.seconds = time.perf_counter() - started
@@ -147,8 +160,3 @@ class Session:
 def _chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, COPY_CHUNK_BYTES), b"")
-
-
-def _rows(transformer: Transformer, result: PGresult) -> list[tuple[Any, ...]]:
-    transformer.set_pgresult(result)
-    return transformer.load_rows(0, result.ntuples, tuple)

@@ -102,6 +102,10 @@ class Trial:
         """Keep a fact that is not a time. A name may be recorded many times."""
         self._facts.append((name, _as_json(value)))
 
+    def location(self, label: str) -> str:
+        """The path behind the label of a `LogSource` parameter."""
+        return self._rig.location(label)
+
     def skip(self, reason: str) -> NoReturn:
         """End the trial because the arm can't run here. The report gives the reason."""
         raise TrialSkipped(reason)

@@ -93,7 +93,14 @@ class Declaration:
     def check(self, values: Mapping[str, Any], locator: Checker | None) -> dict[str, Any]:
         """The given values as plain data of their declared types."""
         self.require_known(values)
-        return {name: self._check(name, value, locator) for name, value in values.items()}
+        return {
+            name: [] if self._is_unused(name, values) else self._check(name, value, locator)
+            for name, value in values.items()
+        }
+
+    def _is_unused(self, name: str, values: Mapping[str, Any]) -> bool:
+        marks = getattr(self.fields[name][0], "__metadata__", ())
+        return any(isinstance(m, types.UnusedWith) and values.get(m.parameter) for m in marks)
 
     def defaults(self) -> dict[str, Any]:
         return {name: default for name, (_, default) in self.fields.items()}
@@ -111,15 +118,21 @@ class Declaration:
         except InputError as error:
             raise InputError(f"Parameter {name}: {error}") from None
         except pydantic.ValidationError as error:
-            problem = error.errors()[0]
-            place = "".join(f"[{part!r}]" for part in problem["loc"])
-            given = problem["input"]
-            harmless = isinstance(given, int | float) or str(given).replace(".", "").isalnum()
-            raise InputError(
-                f"Parameter {name}{place}: {problem['msg'].removeprefix('Value error, ')}"
-                f"{f' (got {given!r})' if harmless and 'pass' not in place.lower() else ''}. "
-                f"Its default is {self.fields[name][1]!r}."
-            ) from None
+            raise InputError(self._complaint(name, error.errors())) from None
+
+    def _complaint(self, name: str, problems: Sequence[Any]) -> str:
+        # Of a union's complaints, the deepest is about the form that the user meant.
+        problem = max(problems, key=lambda found: len(found["loc"]))
+        parts = [part for part in problem["loc"] if not str(part).startswith("function-")]
+        place = "".join(f"[{part!r}]" for part in parts)
+        given, complaint = problem["input"], problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "too_short":
+            complaint = f"it needs at least {problem['ctx']['min_length']}, and has {len(given)}"
+        elif problem["type"] == "extra_forbidden":
+            complaint = "there is no such field. Check its spelling"
+        elif isinstance(given, int | float) or str(given).replace(".", "").isalnum():
+            complaint += f" (got {given!r})"
+        return f"Parameter {name}{place}: {complaint}. Its default is {self.fields[name][1]!r}."
 
 
 def split_list(text: str) -> Sequence[str]:

@@ -126,3 +126,19 @@ def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
                 if drop:
                     _drop(connection, schema)
         return abandoned
+
+
+def psql_script(body: str) -> str:
+    """SQL for plain psql that runs `body` in a schema of its own, as `trial.server` would."""
+    return f"""\\set ON_ERROR_STOP on
+SELECT 'pgstudy_' || key AS schema, ('x0' || key)::bit(64)::bigint AS lock
+FROM substr(md5(random()::text), 1, 15) AS key \\gset
+SELECT pg_advisory_lock(:lock) AS locked \\gset
+CREATE SCHEMA :"schema";
+COMMENT ON SCHEMA :"schema" IS '{SCHEMA_COMMENT}';
+SET search_path = :"schema";
+
+{body.strip()}
+
+DROP SCHEMA :"schema" CASCADE;
+"""

@@ -11,7 +11,7 @@ from IPython.display import display
 
 from pgstudy.analysis.ratios import ratio
 from pgstudy.analysis.results import Results
-from pgstudy.present import show, theme, to_html
+from pgstudy.present import formats, show, theme, to_html
 from pgstudy.present.charts import log_ticks
 from pgstudy.present.summary import arm_label
 
@@ -22,7 +22,7 @@ WIDE = {"layout": {"width": "95%"}}
 
 
 def as_html(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = "") -> str:
-    table = to_html.fragment(show.as_table(rows, caption))
+    table = to_html.fragment(formats.as_table(rows, caption))
     return f'<div class="jp-RenderedHTMLCommon mathjax_ignore">{table}</div>'
 
 

@@ -1,0 +1,70 @@
+"""Query plans: their shape, and the difference between two. Estimates are no part of a shape."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+__all__ = ["difference", "text"]
+
+Plan = Mapping[str, Any]
+_STRATEGIES = {"Hashed": "Hash", "Sorted": "Group", "Mixed": "Mixed"}
+
+
+def _describe(node: Plan) -> str:
+    """Only what every release words alike. Aliases and conditions are printed differently."""
+    name = node["Node Type"]
+    if name in ("Aggregate", "SetOp"):
+        name = _STRATEGIES.get(node.get("Strategy", ""), "") + name
+    words = [
+        f"{role}:" if (role := node.get("Parent Relationship")) in ("InitPlan", "SubPlan") else "",
+        "Parallel" if node.get("Parallel Aware") else "",
+        mode if (mode := node.get("Partial Mode")) != "Simple" else "",
+        name,
+        f"({join})" if (join := node.get("Join Type", "Inner")) != "Inner" else "",
+        "Backward" if node.get("Scan Direction") == "Backward" else "",
+        f"using {node['Index Name']}" if "Index Name" in node else "",
+        f"on {node['Relation Name']}" if "Relation Name" in node else "",
+    ]
+    return " ".join(filter(None, words))
+
+
+def _walk(node: Plan, depth: int = 0) -> Iterator[tuple[str, Plan]]:
+    yield "  " * depth + _describe(node), node
+    for child in node.get("Plans", ()):
+        yield from _walk(child, depth + 1)
+
+
+def _shape(plan: Plan) -> list[str]:
+    if "Text" in plan:  # before 9.0
+        return [re.sub(r"\s+\(cost=.*", "", line) for line in plan["Text"] if "(cost=" in line]
+    return [line for line, _ in _walk(plan["Plan"])]
+
+
+def text(plan: Plan) -> str:
+    """A plan from `pg.explain` as an indented tree, with its estimated rows."""
+    if "Text" in plan:
+        return "\n".join(plan["Text"])
+    return "\n".join(
+        f"{line}  (rows={node.get('Plan Rows')})" for line, node in _walk(plan["Plan"])
+    )
+
+
+def difference(before: Plan, after: Plan) -> str:
+    """The two shapes as one tree, with - and + at the nodes that differ. Empty if none does."""
+    old, new = _shape(before), _shape(after)
+    if old == new:
+        return ""
+    # A node that only moved deeper is the same node, unless depth is all that differs.
+    keys = [[line.strip() for line in shape] for shape in (old, new)]
+    matcher = difflib.SequenceMatcher(
+        None, *(keys if keys[0] != keys[1] else (old, new)), autojunk=False
+    )
+    lines = []
+    for change, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+        if change == "equal":
+            lines += [f"  {line}" for line in new[new_from:new_to]]
+        else:
+            lines += [f"- {line}" for line in old[old_from:old_to]]
+            lines += [f"+ {line}" for line in new[new_from:new_to]]
+    return "\n".join(lines)

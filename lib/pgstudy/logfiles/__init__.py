@@ -1,0 +1,1 @@
+"""Read autovacuum entries from server logs, in whatever container they come."""

@@ -1,0 +1,70 @@
+"""Read logs as a stream. Entries are all that is kept."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from pgstudy.errors import InputError
+from pgstudy.logfiles import json_logs, sources
+from pgstudy.logfiles.assembler import Assembler
+from pgstudy.logfiles.entries import Entry
+
+MAX_LINE_CHARS = 64 << 20
+HEAD_LINES = 50
+WHY_NONE = (
+    "Entries are logged only for work that takes longer than log_autovacuum_min_duration (0 logs "
+    "all), and are read only in English (lc_messages = 'C'), from UTF-8 text or gzip."
+)
+
+
+@dataclass
+class Reading:
+    entries: list[Entry] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    for line in iter(partial(text.readline, MAX_LINE_CHARS), ""):
+        if len(line) == MAX_LINE_CHARS:
+            raise InputError("a line is over the limit of 64 MB")
+        yield line
+
+
+def parse(text: str) -> list[Entry]:
+    """The entries in a piece of stderr log."""
+    return list(Assembler().entries(text.splitlines(keepends=True)))
+
+
+def read(names: Iterable[str]) -> Reading:
+    """Read files, folders and globs. It is an error if none of them has an entry."""
+    reading = Reading()
+    empty = []
+    for file in sources.expand(names):
+        name = "standard input" if file == sources.STDIN else Path(file).name
+        assembler, before = Assembler(), len(reading.entries)
+        with sources.opened(file) as text:
+            try:
+                lines = _lines(text)
+                head = list(islice(lines, HEAD_LINES))
+                lines = chain(head, lines)
+                if json_logs.is_json(head):
+                    lines = json_logs.lines(lines, head)
+                reading.entries.extend(assembler.entries(lines))
+            except InputError as error:
+                raise InputError(f"Can't read {file} as a log: {error}.") from None
+        if count := assembler.damaged:
+            reading.warnings.append(
+                f"In {name}, {count} {'entry is' if count == 1 else 'entries are'} cut off or "
+                "unreadable, and left out."
+            )
+        if len(reading.entries) == before:
+            empty.append(name)
+    if empty:
+        named = ", ".join(empty[:5]) + f" and {len(empty) - 5} more" * (len(empty) > 5)
+        reading.warnings.append(f"There is no autovacuum entry in {named}. {WHY_NONE}")
+    if not reading.entries:
+        raise InputError(" ".join(reading.warnings))
+    return reading

@@ -1,0 +1,60 @@
+"""Numbers, lists and frames as the text of a report."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pgstudy.analysis.ratios import Ratio
+from pgstudy.present import blocks
+
+
+def number(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    if not math.isfinite(value):
+        return ""
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{min(max(decimals, 0), 6)}f}"
+
+
+def duration(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return "no valid time"
+    if seconds >= 0.1 or not seconds:
+        return f"{number(seconds)} s"
+    return f"{number(seconds * 1e3)} ms" if seconds >= 1e-4 else f"{number(seconds * 1e6)} µs"
+
+
+def listed(items: Iterable[object]) -> str:
+    """a, b and c"""
+    *most, last = list(map(str, items)) or ["none"]
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _cell(value: Any) -> str:
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Ratio) and not value:
+        return ""
+    return number(float(value)) if isinstance(value, Real) else str(value)
+
+
+def as_table(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = "") -> blocks.Table:
+    frame = (
+        rows.astype(object) if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
+    )
+    cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
+    numeric = [
+        index > 0 and all(len(text) < 26 and text[:1] in "0123456789+-−≥" for text in column)
+        for index, column in enumerate(zip(*cells, strict=True))
+    ]
+    return blocks.Table(
+        list(map(str, frame.columns)), cells, numeric or [False] * frame.shape[1], caption
+    )

@@ -1,0 +1,7 @@
+"""A workload derived from TPC-H: its data, its SQL, and answers from a second engine."""
+
+from pgstudy.workloads.tpch.answers import Answer
+from pgstudy.workloads.tpch.dataset import Dataset
+from pgstudy.workloads.tpch.statements import TABLES, query, statements
+
+__all__ = ["TABLES", "Answer", "Dataset", "query", "statements"]

@@ -1,0 +1,95 @@
+"""The generated tables at one scale factor: CSV files, and the same rows in DuckDB."""
+
+import functools
+import sysconfig
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from pgstudy.host import cache, page_cache, programs
+from pgstudy.measure.session import COPY_CHUNK_BYTES, Session
+from pgstudy.progress import say
+from pgstudy.store.database import Database
+from pgstudy.store.schema import STORAGE_VERSION
+from pgstudy.workloads.tpch.answers import Answer
+from pgstudy.workloads.tpch.statements import TABLES, query, statements
+
+# Measured at scale factor 1, and rounded up.
+FILES_MB = 1400
+TABLES_MB = 2400
+COVERING_INDEXES_MB = 2000
+# DuckDB runs in the client. It spills to disk past this, so the client stays small.
+DUCKDB_MEMORY = "1GB"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Nothing is generated until a trial or a recipe needs it."""
+
+    scale_factor: float
+
+    @property
+    def _home(self) -> Path:
+        return cache.part("datasets") / f"tpch-{self.scale_factor:g}-{version('tpchgen-cli')}"
+
+    def missing_mb(self) -> float:
+        """The disk that generating it will take."""
+        return 0 if self._home.exists() else FILES_MB * self.scale_factor
+
+    def loaded_mb(self, *, covering: bool) -> float:
+        return (TABLES_MB + COVERING_INDEXES_MB * covering) * self.scale_factor
+
+    def prepare(self) -> Path:
+        """Generate the files unless they are cached, and read them into the page cache."""
+        folder = self._folder()
+        page_cache.fill(folder.glob("*.csv"))
+        return folder
+
+    def _folder(self) -> Path:
+        if not self._home.exists():
+            cache.require_room(self.missing_mb(), "The TPC-H data")
+            say(f"Generating TPC-H data at scale factor {self.scale_factor:g}, to be cached")
+            generator = Path(sysconfig.get_path("scripts"), "tpchgen-cli")
+            with cache.scratch() as folder:
+                programs.run([generator, "csv", "-s", str(self.scale_factor), "-o", folder])
+                with _opened(folder, read_only=False) as database:
+                    database.execute(";".join(statements("schema")))
+                    for table in TABLES:
+                        database.execute(f"COPY {table} FROM ? (HEADER)", [f"{folder}/{table}.csv"])
+                page_cache.flush(folder.iterdir())
+                folder.rename(self._home)
+        return self._home
+
+    def copy_into(self, pg: Session) -> None:
+        """Stream every table into the server."""
+        for table in TABLES:
+            with (self._folder() / f"{table}.csv").open("rb") as file:
+                file.readline()  # 8.0 has no HEADER option
+                chunks = iter(functools.partial(file.read, COPY_CHUNK_BYTES), b"")
+                pg.copy(f"COPY {table} FROM STDIN WITH CSV", chunks)
+
+    def duckdb(self) -> AbstractContextManager[Database]:
+        return _opened(self._folder(), read_only=True)
+
+    @functools.lru_cache(maxsize=22)  # noqa: B019
+    def answer(self, number: int) -> Answer:
+        with self.duckdb() as database:
+            return Answer.of(database, query(number, self.scale_factor))
+
+
+@contextmanager
+def _opened(folder: Path, *, read_only: bool) -> Iterator[Database]:
+    with cache.scratch() as spill:
+        config: dict[str, Any] = {
+            "memory_limit": DUCKDB_MEMORY,
+            "temp_directory": str(spill),
+            "storage_compatibility_version": STORAGE_VERSION,
+        }
+        with duckdb.connect(folder / "tables.duckdb", read_only, config) as database:
+            database.execute("SET enable_progress_bar = false")
+            yield database

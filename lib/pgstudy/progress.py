@@ -1,6 +1,7 @@
 """Progress and notices, on stderr, which JupyterLab and `pgstudy run` both show."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,9 @@ from typing import Any, TextIO
 import psutil
 from tqdm import tqdm
 
-BAR = "{desc}: {percentage:3.0f}%|{bar:20}| {n}/{total} trials, {elapsed} gone, ETA {remaining}"
+BAR = "{desc}: {percentage:3.0f}%|{bar:20}| {n}/{total} trials, ETA {remaining}"
+
+_bars: list["tqdm[Any]"] = []
 
 
 def say(message: str) -> None:
@@ -26,6 +29,17 @@ def bar(name: str, total: int, done: int) -> Iterator["tqdm[Any]"]:
             with suppress(OSError):
                 stream = stack.enter_context(Path("/dev/tty").open("w"))
         # Trials differ in length by design, so the ETA uses the mean of all of them.
-        yield stack.enter_context(
-            tqdm(desc=name, total=total, initial=done, file=stream, smoothing=0, bar_format=BAR)
-        )
+        shown = tqdm(desc=name, total=total, initial=done, file=stream, smoothing=0, bar_format=BAR)
+        _bars.append(stack.enter_context(shown))
+        stack.callback(_bars.pop)
+        yield shown
+
+
+@contextmanager
+def one_off(message: str) -> Iterator[None]:
+    """Announce work that no later trial repeats, and keep it out of the ETA."""
+    say(message)
+    started = time.time()
+    yield
+    for shown in _bars:
+        shown.start_t += time.time() - started

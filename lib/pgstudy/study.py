@@ -74,10 +74,11 @@ class Study:
             on_dask.connect(scheduler).close()
         if wanted:
             opening.require_same_setup(self._run, here=not scheduler)
+        self._cache_in_use = cache.use()
+        opening.install(self._store, self._run, here=not scheduler)
         self._conductor = Conductor(
             self._store, self._run, resumed=bool(wanted), scheduler=scheduler
         )
-        self._cache_in_use = cache.use()
         say(f"{'Resuming' if wanted else 'Starting'} run {self.run_id}")
 
     @property

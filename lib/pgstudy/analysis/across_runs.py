@@ -41,7 +41,8 @@ def _unpaired(a: Mapping[str, Any], b: Mapping[str, Any]) -> Ratio:
         return Ratio(math.exp(difference), blocks=count)
     freedom = variance**2 / sum(side["error"] ** 2 / (side["n"] - 1) for side in (a, b))
     reach = special.stdtrit(freedom, 1 - ALPHA / 2) * math.sqrt(variance)
-    return Ratio(*(math.exp(difference + shift) for shift in (0, -reach, reach)), blocks=count)
+    estimate, low, high = (math.exp(difference + shift) for shift in (0, -reach, reach))
+    return Ratio(estimate, low, high, count)
 
 
 def differences(store: Store, first: Side, second: Side) -> list[dict[str, str]]:

@@ -151,7 +151,8 @@ def findings(frame: pd.DataFrame) -> list[str]:
     shares = [
         f"{cause} {seconds / gap:.0%}" for cause, seconds in causes.items() if seconds / gap >= 0.02
     ]
-    said.append(f"Likely causes, as shares of the gap: {', '.join(shares)}.")
+    middle = " I/O wait is taken at the middle of its bounds." * bool(most > least)
+    said.append(f"Likely causes, as shares of the gap: {', '.join(shares)}.{middle}")
     tables = by_table(frame)
     if len(tables) > 1:
         name, top = tables.index[0], tables.iloc[0]

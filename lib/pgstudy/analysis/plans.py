@@ -56,10 +56,10 @@ def difference(before: Plan, after: Plan) -> str:
     if old == new:
         return ""
     # A node that only moved deeper is the same node, unless depth is all that differs.
-    keys = [[line.strip() for line in shape] for shape in (old, new)]
-    matcher = difflib.SequenceMatcher(
-        None, *(keys if keys[0] != keys[1] else (old, new)), autojunk=False
-    )
+    old_nodes, new_nodes = ([line.strip() for line in shape] for shape in (old, new))
+    if old_nodes == new_nodes:
+        old_nodes, new_nodes = old, new
+    matcher = difflib.SequenceMatcher(None, old_nodes, new_nodes, autojunk=False)
     lines = []
     for change, old_from, old_to, new_from, new_to in matcher.get_opcodes():
         if change == "equal":

@@ -88,7 +88,7 @@ class Results:
         rows = self._samples[_matches(self._samples, where)]
         return rows.reindex(columns=list(dict.fromkeys([*rows, *metrics])))
 
-    def facts(self, name: str, *fields: str, **where: Any) -> pd.DataFrame:
+    def facts(self, name: str, /, *fields: str, **where: Any) -> pd.DataFrame:
         """The facts of that name: the axes, `block`, and `value` or else the named fields."""
         rows = self._facts[_matches(self._facts, {"name": name, **where})]
         values = _parsed(rows["value"])

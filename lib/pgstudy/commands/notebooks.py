@@ -28,6 +28,16 @@ from pgstudy.store.database import Store
 LOG_INTERVAL_S = "20"
 
 
+class _LineByLine:
+    """For a file or a pipe, where a progress bar can't redraw itself."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.writelines(f"{line.rstrip()}\n" for line in text.splitlines() if line.strip())
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
 def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Article, Path]:
     """Returns the article and the path of report.html. A failure leaves an earlier report."""
     os.environ["PGSTUDY_DATA"] = str(workbench.data_folder())
@@ -71,11 +81,11 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,
-                stderr_file=sys.stderr,
+                stderr_file=sys.stderr if sys.stderr.isatty() else _LineByLine(),
                 # Saving would take a core while the kernel measures.
                 request_save_on_cell_execute=False,
                 autosave_cell_every=0,
-                extra_arguments=["--HistoryManager.enabled=False", "--log-level=ERROR"],
+                extra_arguments=["--HistoryManager.enabled=False", "--log-level=CRITICAL"],
             )
         except papermill.PapermillExecutionError as error:
             if error.ename != CheckFailed.__name__:
@@ -89,7 +99,7 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
 def _as_ours(error: Any, notebook: Path) -> StudyError:
     if error.ename == InputError.__name__:
         return InputError(error.evalue)
-    if error.ename in (kind.__name__ for kind in (RunError, *RunError.__subclasses__())):
+    if error.ename in [RunError.__name__, *(kind.__name__ for kind in RunError.__subclasses__())]:
         return RunError(error.evalue)
     trace = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
     return RunError(f"Cell {error.exec_count} of {notebook.name} failed:\n{trace}")

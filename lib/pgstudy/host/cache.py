@@ -35,7 +35,8 @@ def is_ours(folder: Path) -> bool:
 
 
 def part(name: Part) -> Path:
-    folder = workbench.cache_folder() / name
+    # Releases hold their own path, so it must be the real one if a part is a link.
+    folder = (workbench.cache_folder() / name).resolve()
     if is_ours(folder):
         return folder
     remedy = "Point PGSTUDY_CACHE at a writable folder of its own."

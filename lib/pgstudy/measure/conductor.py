@@ -28,7 +28,7 @@ class Conductor:
 
     def _store_run(self) -> None:
         """Not before the first experiment, so that refused input leaves no run behind."""
-        if not self._resumed and not self._begun:
+        if not self._begun:
             self._store.write(opening.first_changes(self._run, here=not self._scheduler))
 
     def finish(self) -> None:

@@ -9,11 +9,12 @@ from pgstudy.errors import InputError
 from pgstudy.host import cache, machine, programs, turns
 from pgstudy.parameters.declaration import Declaration
 from pgstudy.parameters.locators import Labeller
-from pgstudy.postgres import user_servers
+from pgstudy.postgres import releases, user_servers
 from pgstudy.postgres.builds import Build
-from pgstudy.postgres.versions import RELEASE
+from pgstudy.postgres.versions import RELEASE, release_key
 from pgstudy.progress import say
 from pgstudy.store import runs
+from pgstudy.store.database import Store
 from pgstudy.store.journal import Change
 from pgstudy.store.runs import Run
 
@@ -36,12 +37,31 @@ def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Ru
     for label, conninfo in labeller.servers.items():
         run.builds[label] = user_servers.describe(conninfo, label)
         say(f"{label.capitalize()} is {conninfo}")
-    if labeller.versions:
-        # Installing would disturb another study's measurements.
-        with turns.turn(f"run {run.run_id} to prepare its releases"):
-            programs.require_reachable(cache.part("releases"), "Point PGSTUDY_CACHE where it can.")
-            run.builds |= {name: Build.at(at).describe() for name, at in labeller.versions.items()}
+    for label, location in labeller.versions.items():
+        is_release = RELEASE.fullmatch(location)
+        run.builds[label] = (
+            {"release": location, "source": "conda-forge"}
+            if is_release
+            else Build.at(location).describe()
+        )
     return run
+
+
+def install(store: Store, run: Run, *, here: bool) -> None:
+    """Install the run's releases, and note how each was built."""
+    wanted = {
+        label: b["release"] for label, b in run.builds.items() if b["source"] == "conda-forge"
+    }
+    if wanted:
+        programs.require_reachable(cache.part("releases"), "Point PGSTUDY_CACHE where it can.")
+    if missing := set(wanted.values()) - set(releases.installed()):
+        # Stored first, so that a run that is cut short here can be resumed.
+        store.write(first_changes(run, here=here))
+        # Installing would disturb another study's measurements.
+        with turns.turn(f"run {run.run_id} to install its releases"):
+            for release in sorted(missing, key=release_key):
+                releases.bin_folder(release)
+    run.builds |= {label: Build.at(release).describe() for label, release in wanted.items()}
 
 
 def first_changes(run: Run, *, here: bool) -> list[Change]:

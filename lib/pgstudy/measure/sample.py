@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from psycopg.adapt import Transformer
+from psycopg.abc import Transformer
 from psycopg.pq.abc import PGresult
 
 

@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # Dates and words such as on, off and no stay as typed: they are names and setting values here.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _boolean(node.value))
 
 

@@ -16,7 +16,7 @@ def _assigned(source: str) -> set[str]:
         body = ast.parse(source).body
     except SyntaxError:
         return set()
-    targets = [s.target for s in body if isinstance(s, ast.AnnAssign)]
+    targets: list[ast.expr] = [s.target for s in body if isinstance(s, ast.AnnAssign)]
     targets += [target for s in body if isinstance(s, ast.Assign) for target in s.targets]
     return {target.id for target in targets if isinstance(target, ast.Name)}
 

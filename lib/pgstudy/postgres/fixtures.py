@@ -14,7 +14,7 @@ from pgstudy.host import cache, page_cache
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.settings import Settings, portable_settings
-from pgstudy.progress import say
+from pgstudy.progress import one_off
 
 EMPTY_CLUSTER_MB = 60
 # Nothing is timed while a fixture loads, and it is flushed before it is kept.
@@ -74,9 +74,8 @@ class CachedFixture:
     def make(self, follow_recipe: Callable[[Cluster], None]) -> Manifest:
         shutil.rmtree(self.folder, ignore_errors=True)
         cache.require_room(self.fixture.size_mb + EMPTY_CLUSTER_MB, "The test data")
-        if self.fixture.recipe:
-            say(f"Loading test data into PostgreSQL {self.build.label}, to be cached")
-        with cache.scratch() as scratch:
+        making = one_off(f"Preparing a fixture on PostgreSQL {self.build.label}, to be cached")
+        with making, cache.scratch() as scratch:
             loading = portable_settings(LOADING, self.build.major)[0]
             cluster = Cluster(self.build, scratch, {**loading, **self.fixture.settings})
             cluster.init(checksums=self.fixture.checksums)

@@ -24,7 +24,7 @@ def installed() -> list[str]:
 
 
 def _conda_forge(purpose: str, *arguments: str | Path) -> str:
-    command = [sys.executable, "-m", "pgstudy.postgres.conda_forge", cache.part("downloads")]
+    command = [sys.executable, "-m", "pgstudy.postgres.conda_forge", str(cache.part("downloads"))]
     try:
         return programs.run([*command, *arguments], umask=0o022)
     except ProgramFailed as error:

@@ -41,6 +41,7 @@ LIFETIMES: dict[str, tuple[float, float]] = {
     "max_parallel_maintenance_workers": (11, inf),
     "jit": (11, inf),
     "maintenance_io_concurrency": (13, inf),
+    "autovacuum_vacuum_insert_threshold": (13, inf),
     "io_method": (18, inf),
     "track_cost_delay_timing": (18, inf),
 }

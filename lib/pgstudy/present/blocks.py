@@ -6,6 +6,8 @@ from typing import Any
 
 # A notebook keeps each piece under this type, beside the HTML that JupyterLab shows.
 MIME = "application/vnd.pgstudy.block+json"
+# A table with a cell this long is prose: it is set flush left, and as cards on a phone.
+WORDY = 60
 
 
 @dataclass

@@ -51,7 +51,10 @@ def _in_order(values: pd.Series) -> list[Any]:
 def _legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     if handles:
         longest = max(map(len, handles))
-        columns = max(1, min(len(handles), 88 // (longest + 8)))
+        fitting = (
+            len(handles) if sum(len(text) + 7 for text in handles) < 100 else 96 // (longest + 7)
+        )
+        columns = max(1, min(len(handles), fitting))
         figure.legend(
             list(handles.values()), list(handles), loc="outside lower center", ncols=columns
         )
@@ -145,7 +148,13 @@ def _series(
     low, high = [m.low for m in means.values()], [m.high for m in means.values()]
     axes.vlines(list(means), low, high, color=colour, lw=1.2)
     centres = [mean.estimate for mean in means.values()]
-    style = {"color": colour, "marker": marker, "ms": 4.5, "ls": "-" if joined else "", "lw": 1.4}
+    style = {
+        "color": colour,
+        "marker": marker,
+        "ms": 4.5,
+        "ls": theme.dashes(marker) if joined else "",
+        "lw": 1.4,
+    }
     return axes.plot(list(means), centres, **style)[0]
 
 

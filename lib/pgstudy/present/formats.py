@@ -28,6 +28,10 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1e3)} ms" if seconds >= 1e-4 else f"{number(seconds * 1e6)} µs"
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def listed(items: Iterable[object]) -> str:
     """a, b and c"""
     *most, last = list(map(str, items)) or ["none"]
@@ -51,8 +55,11 @@ def as_table(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = ""
         rows.astype(object) if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
     )
     cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
+    wordy = any(len(text) > blocks.WORDY for row in cells for text in row)
     numeric = [
-        index > 0 and all(len(text) < 26 and text[:1] in "0123456789+-−≥" for text in column)
+        index > 0
+        and not wordy
+        and all(len(text) < 26 and text[:1] in "0123456789+-−≥" for text in column)
         for index, column in enumerate(zip(*cells, strict=True))
     ]
     return blocks.Table(

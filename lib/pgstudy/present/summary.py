@@ -3,15 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
-from pgstudy.analysis.claims import Claim
+from pgstudy.analysis.claims import Claim, Verdict
 from pgstudy.analysis.ratios import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.analysis.results import Results
 from pgstudy.postgres.versions import major
 from pgstudy.present import show
+from pgstudy.present.formats import counted
 from pgstudy.store.runs import Run
 
 MOST_WARNINGS = 10
@@ -38,9 +39,10 @@ def claims(judged: Sequence[Claim]) -> None:
 
 def tally(judged: Sequence[Claim]) -> None:
     counts = Counter(claim.verdict for claim in judged)
-    order = ("reproduced", "not reproduced", "inconclusive", "not tested")
     if counts:
-        parts = [f"{counts[verdict]} {verdict}" for verdict in order if verdict in counts]
+        parts = [
+            f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if verdict in counts
+        ]
         show.text(f"Claims, each judged below: {show.listed(parts)}.")
 
 
@@ -65,12 +67,13 @@ def troubles(run: Run, experiments: Sequence[Results]) -> None:
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
-    blocks = [e._trials["block"].nunique() for e in experiments if e._plan["arms"] > 1]
+    # An experiment that only records facts needs no repeats.
+    blocks = [e._trials["block"].nunique() for e in experiments if len(e.samples())]
     if blocks and (fewest := min(blocks)) < EXPLORATORY_BELOW:
         none = ", which gives no intervals" if fewest < NO_INTERVAL_BELOW else ""
         which = "This run" if fewest == max(blocks) else "Part of this run"
         show.warning(
-            f"{which} is exploratory: it has {fewest} block{'s' * (fewest != 1)}{none}. "
+            f"{which} is exploratory: it has {counted(fewest, 'block')}{none}. "
             f"{EXPLORATORY_BELOW} or more can be trusted."
         )
 
@@ -81,13 +84,15 @@ def _failures(experiment: Results) -> list[str]:
     failed = trials[trials["status"] == "error"]
     for arm, same in failed.groupby("arm", sort=False):
         found.append(
-            f"FAILED in {len(same)} trial(s) of {arm_label(arm)}: {same['reason'].iloc[0]}"
+            f"FAILED in {counted(len(same), 'trial')} of {arm_label(arm)}: {same['reason'].iloc[0]}"
         )
     invalid = samples[(samples["status"] == "error") & ~samples["arm"].isin(failed["arm"])]
     for (arm, step), same in invalid.groupby(["arm", "step"], sort=False):
         found.append(f"NO VALID TIME for {step} on {arm_label(arm)}: {same['error'].iloc[0]}")
     for reason, same in trials[trials["status"] == "skipped"].groupby("reason", sort=False):
-        found.append(f"{same['arm'].nunique()} arm(s) of {experiment.name} were skipped: {reason}.")
+        found.append(
+            f"Skipped {counted(same['arm'].nunique(), 'arm')} of {experiment.name}: {reason}."
+        )
     for arm, same in samples[samples["status"] == "timeout"].groupby("arm", sort=False):
         steps = show.listed(same["step"].unique())
         found.append(
@@ -116,7 +121,9 @@ def parameters_as_yaml(parameters: Mapping[str, Any]) -> str:
             return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
         def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
-            return super().represent_sequence(tag, sequence, flow_style=None)
+            return super().represent_sequence(
+                tag, sequence, flow_style=all(isinstance(i, str | int | float) for i in sequence)
+            )
 
     return yaml.dump(dict(parameters), Dumper=Dumper, sort_keys=False, allow_unicode=True, width=70)
 
@@ -133,7 +140,7 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
     for label, build in run.builds.items():
         options = [word for word in build.get("options") or () if word.startswith("--enable")]
         details = filter(None, [build["source"], build.get("optimisation"), *options])
-        name = label.capitalize() if build["source"] == "user's server" else f"PostgreSQL {label}"
+        name = label.capitalize() if build["source"] == "user's server" else f"Version {label}"
         rows.append((name, f"{build['release']} ({', '.join(details)})"))
     rows += [(f"Settings in {e.name}", line) for e in experiments if (line := _settings_line(e))]
     rows.append(("Software", ", ".join(f"{name} {v}" for name, v in run.libraries.items())))
@@ -164,8 +171,9 @@ def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
         if samples.empty:
             continue
         line = (
-            f"The experiment {experiment.name} has {len(samples):,} samples from "
-            f"{trials['arm'].nunique()} arm(s) in {trials['block'].nunique()} block(s)"
+            f"The experiment '{experiment.name}' has {counted(len(samples), 'sample')} from "
+            f"{counted(trials['arm'].nunique(), 'arm')} in "
+            f"{counted(trials['block'].nunique(), 'block')}"
         )
         line += (
             f", and stopped there because {stopped}."
@@ -174,8 +182,11 @@ def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
         )
         flags = samples["disturbed"].dropna()
         if causes := Counter(cause for flagged in flags for cause in flagged):
-            counted = show.listed(f"{cause} ({count})" for cause, count in causes.most_common())
-            line += f" {sum(map(bool, flags))} were disturbed, by {counted}. None was dropped."
+            named = show.listed(f"{cause} ({count})" for cause, count in causes.most_common())
+            line += (
+                f" {sum(map(bool, flags))} of them may have been disturbed: by {named}. None "
+                "was dropped."
+            )
         elif len(flags):
             line += " None was flagged as disturbed."
         caveats.append(line)

@@ -47,6 +47,11 @@ def styles(labels: Iterable[str]) -> dict[str, tuple[str, str]]:
     }
 
 
+def dashes(marker: str) -> str:
+    """Lines of one colour need more than a marker to tell them apart."""
+    return ("-", ":", "-.")[MARKERS.index(marker) % 3]
+
+
 @contextmanager
 def canvas(title: str, height: float = 3.9) -> Iterator[Figure]:
     with mpl.rc_context(_RC):

@@ -1,0 +1,79 @@
+"""Reading logs: speed against pgbadger, and memory."""
+
+import itertools
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from common import PGSTUDY, Row, timed
+
+PREFIX = "2025-03-02 {hour:02}:{minute:02}:11 UTC [{n}]: [1-1] "
+ENTRY = """user=,db= LOG:  automatic vacuum of table "shop.public.table_{minute}": index scans: 1
+\tpages: 0 removed, {n} remain, {n} scanned (100.00% of total)
+\ttuples: 900 removed, 310000 remain, 0 are dead but not yet removable
+\tremovable cutoff: 3949960346, which was 301 XIDs old when operation ended
+\tindex scan needed: 9 pages from table (2.97% of total) had 1000 dead item identifiers removed
+\tI/O timings: read: 812.250 ms, write: 3.125 ms
+\tavg read rate: 3.100 MB/s, avg write rate: 1.400 MB/s
+\tbuffer usage: 800 hits, {n} misses, 2200 dirtied
+\tWAL usage: 35 records, 0 full page images, 8042 bytes
+\tsystem usage: CPU: user: 0.40 s, system: 0.20 s, elapsed: 2.{minute:02} s
+"""
+OTHER = (
+    "user=app,db=shop LOG:  duration: 1.{minute} ms  statement: SELECT * FROM orders WHERE "
+    "id = {n}\n"
+)
+
+
+def _write(path: Path, megabytes: int, entry_share: float) -> Path:
+    """`entry_share` is of the bytes."""
+    size = in_entries = 0
+    with path.open("w") as log:
+        for n in itertools.count(1):
+            is_entry = in_entries <= entry_share * size
+            text = (PREFIX + (ENTRY if is_entry else OTHER)).format(
+                n=n % 99_999, hour=n // 6000 % 24, minute=n // 100 % 60
+            )
+            size += log.write(text)
+            in_entries += len(text) * is_entry
+            if size >= megabytes * 1e6:
+                break
+    return path
+
+
+def logs(folder: Path) -> Iterator[Row]:
+    for share in (1.0, 0.01):
+        what = f"`pgstudy logs` on 100 MB with {share:.0%} entries, against pgbadger"
+        if not shutil.which("pgbadger"):
+            yield Row(what, "at least 3× as fast", "not measured: install pgbadger", None)
+            continue
+        log = _write(folder / "server.log", 100, share)
+        ours = timed(PGSTUDY, "logs", log)
+        prefix = "%t [%p]: [%l-1] user=%u,db=%d "
+        theirs = timed(
+            "pgbadger", "-q", "-f", "stderr", "-p", prefix, "-o", folder / "out.txt", log
+        )
+        yield Row(
+            what,
+            "at least 3× as fast",
+            f"{theirs / ours:.1f}×: {ours:.1f} s against {theirs:.1f} s",
+            theirs >= 3 * ours,
+        )
+    command = [PGSTUDY, "logs", _write(folder / "server.log", 1000, 0.01)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as reader:
+        # Not getrusage, which would count this process's memory from before the exec.
+        status, peak_mb = Path(f"/proc/{reader.pid}/status"), 0.0
+        while reader.poll() is None:
+            with suppress(OSError, TypeError):
+                peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000
+            time.sleep(0.005)
+    yield Row(
+        "Its peak memory on 1 GB with 1% entries",
+        "under 400 MB",
+        f"{peak_mb:.0f} MB",
+        peak_mb < 400,
+    )

@@ -1,0 +1,42 @@
+"""Measure pgstudy's own cost: run.py [NAME...]. It works in a temporary data folder and cache."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import measuring
+import reading_logs
+import sensitivity
+import storing
+
+from pgstudy.host import cache, machine
+from pgstudy.present.summary import machine_line
+
+USUAL = {
+    "timer": measuring.timer,
+    "watcher": measuring.watcher,
+    "sweep": measuring.sweep,
+    "store": storing.store,
+    "controls": storing.controls,
+    "commands": storing.commands,
+    "logs": reading_logs.logs,
+}
+ALL = USUAL | {"sensitivity": sensitivity.compare}
+
+if unknown := set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"No benchmark is called {min(unknown)}. Choose from: {', '.join(ALL)}.")
+kept = [cache.part("releases"), cache.part("downloads")]
+print(machine_line(machine.describe(cache.part("scratch"))), end="\n\n")
+print("| What | Target | Measured | |\n|---|---|---|---|", flush=True)
+for name in sys.argv[1:] or USUAL:
+    # Beside the real cache, so on the disk that studies measure.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=kept[0].parent) as temporary:
+        folder = Path(temporary)
+        folder.chmod(0o755)
+        for part in kept:
+            (folder / part.name).symlink_to(part)
+        os.environ |= {"PGSTUDY_CACHE": temporary, "PGSTUDY_DATA": str(folder / "data")}
+        for row in ALL[name](folder):
+            verdict = {True: "met", False: "**missed**", None: ""}[row.met]
+            print(f"| {row.what} | {row.target} | {row.measured} | {verdict} |", flush=True)

@@ -1,0 +1,3 @@
+# About a minute.
+rows: 3000000
+blocks: 20

@@ -1,0 +1,6 @@
+# Minutes: every claim, at a seventh of the published size.
+versions: ["13", "14", "18"]
+scale: 15
+copy_scale: 6
+checksums: [false, true]
+blocks: 6

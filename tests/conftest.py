@@ -1,0 +1,110 @@
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+from support import REPOSITORY, cli, program, report_of
+
+from pgstudy import Study
+from pgstudy.host import cache
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The user's own, so that releases are fetched once. Fixtures and clusters go elsewhere.
+KEPT = {name: cache.part(name) for name in ("releases", "downloads")}
+
+
+def make_cache(folder, keep=tuple(KEPT)):
+    folder.mkdir(parents=True)
+    for name in keep:
+        (folder / name).symlink_to(KEPT[name])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def open_folder():
+    """On a disk, and open to the user that runs root's servers, as pytest's own folders are not."""
+    folder = Path(tempfile.mkdtemp(prefix="pgstudy-tests-", dir="/var/tmp"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_folder(open_folder):
+    os.environ["PGSTUDY_CACHE"] = str(make_cache(open_folder / "cache"))
+    os.chdir(REPOSITORY)
+    return open_folder / "cache"
+
+
+@pytest.fixture
+def room(open_folder):
+    folder = Path(tempfile.mkdtemp(dir=open_folder))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def own_cache(room, monkeypatch):
+    def make(name="cache", **options):
+        monkeypatch.setenv("PGSTUDY_CACHE", str(make_cache(room / name, **options)))
+        return room / name
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.setenv("PGSTUDY_DATA", str(tmp_path / "data"))
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def measure():
+    """Run a function of a trial and a version as a whole study, and return its results."""
+
+    def run(function, *versions, blocks=1, **axes):
+        study = Study("test", versions=list(versions or ["18"]), blocks=blocks)
+        results = study.measure(version=study.parameters["versions"], **axes)(function)
+        study.finish()
+        return results
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A study's smoke preset, run once for all the tests that look at it."""
+
+    @functools.cache
+    def run(study):
+        folder = tmp_path_factory.mktemp(study)
+        done = cli("run", study, "--preset", "smoke", env={"PGSTUDY_DATA": folder})
+        report = report_of(done)
+        return SimpleNamespace(
+            data=folder,
+            env={"PGSTUDY_DATA": folder},
+            report=report,
+            run_id=report.parent.name,
+            html=report.read_text(),
+            stderr=done.stderr,
+        )
+
+    return run
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    chromium = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser.new_page(viewport={"width": 1300, "height": 1000})
+        browser.close()

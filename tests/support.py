@@ -1,0 +1,131 @@
+"""What several test files share."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+import nbformat
+import psutil
+import pytest
+
+REPOSITORY = Path(__file__).parent.parent
+PROGRAMS = Path(sys.executable).parent
+PGSTUDY = [sys.executable, "-m", "pgstudy"]
+
+
+def require(condition, reason):
+    """Skip for want of something that `make test` does not install, but never in CI."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    require(found, f"needs {' or '.join(names)}")
+    return found
+
+
+def shared(relative):
+    path = REPOSITORY.parent / "shared" / relative
+    if not path.exists():
+        pytest.skip(f"needs the reference material ../shared/{relative}")
+    return path
+
+
+def execute(command, *, status=0, env=None, **options):
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=900,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        **options,
+    )
+    assert done.returncode == status, f"{done.stdout[-3000:]}\n{done.stderr[-6000:]}"
+    return done
+
+
+def cli(*arguments, **options):
+    return execute([*PGSTUDY, *arguments], **options)
+
+
+def refusal(*arguments, **options):
+    """The one message with which a command refuses its input."""
+    done = cli(*arguments, status=2, **options)
+    assert "Traceback" not in done.stderr
+    assert done.stderr.count("pgstudy: ") == 1
+    return done.stderr.partition("pgstudy: ")[2]
+
+
+def report_of(done):
+    return Path(done.stdout.splitlines()[-1])
+
+
+def query(folder, sql, *parameters):
+    """Plain DuckDB, as a user would open the store."""
+    with duckdb.connect(Path(folder, "results.duckdb"), read_only=True) as database:
+        return database.execute(sql, parameters).fetchall()
+
+
+def metrics(folder, where="true"):
+    return [
+        json.loads(text) for (text,) in query(folder, f"SELECT metrics FROM timings WHERE {where}")
+    ]
+
+
+def verdicts(folder):
+    return dict(query(folder, "SELECT claim, verdict FROM claims"))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return found
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def servers_under(cache):
+    """Every server process works in its data directory."""
+    return [
+        process
+        for process in psutil.process_iter(["name", "cwd", "status"])
+        if process.info["name"] == "postgres"
+        and str(process.info["cwd"]).startswith(str(cache))
+        and process.info["status"] != psutil.STATUS_ZOMBIE
+    ]
+
+
+def write_notebook(path, parameters, *cells):
+    """A study called as its file, with these parameters beside the usual ones."""
+    first = nbformat.v4.new_code_cell(
+        "from pgstudy import Fixture, Study\nfrom pgstudy.types import *"
+    )
+    declared = nbformat.v4.new_code_cell(
+        f'blocks: int = 3\nseed: int = 1\nrun: str = ""\n{parameters}',
+        metadata={"tags": ["parameters"]},
+    )
+    rest = [f'study = Study.from_notebook("{path.stem}", globals())', *cells]
+    notebook = nbformat.v4.new_notebook(
+        cells=[first, declared, *map(nbformat.v4.new_code_cell, rest)]
+    )
+    nbformat.write(notebook, path)
+    return path
+
+
+def in_own_mounts(shell, *arguments, **options):
+    """Run shell code whose mounts nobody else sees."""
+    unshare = program("unshare")
+    require(not subprocess.run([unshare, "-m", "true"]).returncode, "needs root, to mount")
+    return execute([unshare, "-m", "sh", "-ec", shell, *arguments], **options)

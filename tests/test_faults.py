@@ -1,0 +1,249 @@
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from conftest import KEPT
+from support import (
+    PGSTUDY,
+    cli,
+    execute,
+    in_own_mounts,
+    program,
+    query,
+    refusal,
+    require,
+    servers_under,
+    wait_for,
+    write_notebook,
+)
+
+from pgstudy import Study
+from pgstudy.postgres import releases
+
+# It pauses in the phase that PAUSE_IN names, and says so by creating the file PAUSED.
+PAUSING_STUDY = """
+import os, pathlib, time
+from pgstudy.store import database
+
+def pause(phase, pg=None):
+    if os.environ.get("PAUSE_IN") == phase:
+        pathlib.Path(os.environ["PAUSED"]).touch()
+        pg.timed("sleep", "SELECT pg_sleep(600)") if pg else time.sleep(600)
+
+def apply_and_pause(db, change, apply=database._apply):
+    apply(db, change)
+    if change.key.get("block") == 2:
+        pause("store write")
+
+database._apply, database.BATCH_S = apply_and_pause, 0
+
+def load(pg):
+    pg.execute("CREATE TABLE t AS SELECT 1 AS n")
+    pause("fixture", pg)
+    pg.execute("INSERT INTO t VALUES (2)")
+
+@study.measure(version=versions)
+def count(trial, version):
+    with trial.postgres(version, fixture=Fixture(load)) as pg:
+        assert pg.timed("count", "SELECT count(*) FROM t").rows == [(2,)]
+        if trial.block == 3:
+            pause("trial", pg)
+    with open(os.environ["PAUSED"] + ".ended", "a") as ended:
+        print(trial.block, file=ended)
+
+study.finish()
+"""
+PHASES = ["install", "fixture", "trial", "store write"]
+FAULTS = [("SIGINT", "command"), ("SIGTERM", "kernel"), ("SIGKILL", "kernel")]
+
+
+@pytest.mark.parametrize(
+    ("phase", "name", "victim"),
+    [(phase, *fault) for phase in PHASES for fault in FAULTS]
+    + [("trial", "SIGTERM", "command"), ("trial", "SIGKILL", "command")],
+)
+def test_a_stopped_run_leaves_nothing_and_resumes(
+    phase, name, victim, own_cache, tmp_path, data, monkeypatch
+):
+    cache = own_cache(keep=["downloads"] if phase == "install" else KEPT)
+    notebook = write_notebook(
+        tmp_path / "pausing.ipynb", 'versions: Versions = ["9.5"]', PAUSING_STUDY
+    )
+    monkeypatch.setenv("PAUSED", str(tmp_path / "paused"))
+    with subprocess.Popen(
+        [*PGSTUDY, "run", notebook],
+        env=os.environ | {"PAUSE_IN": phase},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as command:
+        try:
+            if phase == "install":
+                wait_for(lambda: list(cache.glob("releases/9.5*/*")))
+            else:
+                wait_for((tmp_path / "paused").exists)
+                assert bool(servers_under(cache)) == (phase != "store write")
+            [kernel] = psutil.Process(command.pid).children()
+            os.kill(command.pid if victim == "command" else kernel.pid, getattr(signal, name))
+            wait_for(lambda: not servers_under(cache), seconds=10)
+            said = command.communicate(timeout=60)[1]
+        finally:
+            command.kill()
+    if (name, victim) != ("SIGKILL", "command"):
+        assert command.returncode == 1
+        assert "Resume with: pgstudy run" in said
+        assert "Traceback" not in said
+    cli("run", notebook, "-p", "run", "latest")
+    assert (tmp_path / "paused.ended").read_text().split() == ["1", "2", "3"]
+    assert query(data, "SELECT block, step FROM timings ORDER BY 1") == [
+        (n, "count") for n in (1, 2, 3)
+    ]
+    assert [path.name for path in (cache / "scratch").iterdir()] == ["CACHEDIR.TAG"]
+
+
+SCRIPT = """
+import sys
+from pgstudy import RunError, Study
+
+study = Study("script", versions=[sys.argv[1]], blocks=2)
+try:
+    @study.measure(version=study.parameters["versions"])
+    def work(trial, version):
+        with trial.postgres(version, cache=sys.argv[2]) as pg:
+            print(pg.timed("step", sys.argv[2 + trial.block]).rows)
+except RunError as error:
+    print(error)
+"""
+
+
+def script(version="18", cache="cold", first="SELECT 1", second="SELECT 2"):
+    return [sys.executable, "-c", SCRIPT, version, cache, first, second]
+
+
+ON_TMPFS = (
+    'mount -t tmpfs -o size=400m,mode=755 none "$0"; ln -s "$1" "$2" "$0"; shift 2; exec "$@"'
+)
+
+
+def test_a_full_disk_gives_one_message_and_keeps_the_store(room, data):
+    fill = (
+        "CREATE TABLE big AS SELECT repeat('x', 1000) FROM (SELECT generate_series(1, 9000000)) g"
+    )
+    done = in_own_mounts(
+        ON_TMPFS,
+        room,
+        *KEPT.values(),
+        *script(cache="warm", second=fill),
+        env={"PGSTUDY_CACHE": room},
+    )
+    assert done.stdout.count("The disk is full") == 1
+    cli("runs")
+    assert query(data, "SELECT block, status FROM timings") == [(1, "ok")]
+
+
+def test_nothing_on_tmpfs_is_recorded_as_cold(room, data):
+    command = [*PGSTUDY, "run", "analyze_prefetch", "--preset", "smoke"]
+    done = in_own_mounts(
+        ON_TMPFS.replace("400m", "2g"), room, *KEPT.values(), *command, env={"PGSTUDY_CACHE": room}
+    )
+    assert "tmpfs" in done.stdout
+    assert query(data, "SELECT count(*) FROM timings") == [(0,)]
+    assert query(data, "SELECT DISTINCT verdict FROM claims") == [("not tested",)]
+
+
+def test_offline_a_cached_release_works_and_another_gets_one_message(own_cache, data):
+    releases.bin_folder(releases.resolve("18"))
+    own_cache(keep=["releases"])
+    offline = [program("unshare"), "-n"]
+    require(not subprocess.run([*offline, "true"]).returncode, "needs root, to leave the network")
+    assert execute([*offline, *script()]).stdout.split() == ["[(1,)]", "[(2,)]"]
+    said = execute(
+        [*offline, *PGSTUDY, "run", "calibrate", "-p", "version", "16.1"], status=1
+    ).stderr
+    assert said.count("\n") == 1
+    assert "16.1, which is not cached" in said
+    assert query(data, "SELECT count(*) FROM timings") == [(2,)]
+
+
+def test_a_second_study_waits_and_says_for_what(tmp_path, data):
+    study, second = Study("first", blocks=1), []
+
+    @study.measure(side=["a"])
+    def first(trial, side):
+        with (tmp_path / "said").open("w") as said:
+            second.append(subprocess.Popen(script(), stderr=said))
+        wait_for(lambda: "Waiting for" in (tmp_path / "said").read_text())
+
+    assert second[0].wait(120) == 0
+    assert f"the experiment first of run {study.run_id}" in (tmp_path / "said").read_text()
+    [(ended,)] = query(
+        data,
+        "SELECT started_at + to_microseconds((seconds * 1e6)::int8) FROM trials WHERE "
+        "experiment = 'first'",
+    )
+    assert query(
+        data, "SELECT min(started_at) > ? FROM trials WHERE experiment = 'work'", ended
+    ) == [(True,)]
+
+
+def test_an_awkward_environment_changes_nothing(own_cache, room, monkeypatch):
+    own_cache("Übungen für später/" + "a deep folder/" * 8 + "café", keep=["downloads"])
+    execute([program("localedef"), "-i", "de_DE", "-f", "UTF-8", room / "de_DE.UTF-8"])
+    awkward = {
+        "PGSTUDY_DATA": room / "Ergebnisse für d'Artagnan",
+        "PGHOST": room / "nobody listens here",
+        "PGPORT": 1,
+        "PGUSER": "stranger",
+        "PGSERVICE": "missing",
+        "PGOPTIONS": "-c work_mem=77MB",
+        "LOCPATH": room,
+        "LC_ALL": "de_DE.UTF-8",
+        "LANGUAGE": "de",
+    }
+    asked = "SELECT current_setting('work_mem'), current_setting('lc_messages')"
+    assert execute(script(first=asked), env=awkward).stdout.splitlines()[0] == "[('4MB', 'C')]"
+
+
+def test_an_ordinary_user_can_measure_cold(room):
+    release = releases.bin_folder(releases.resolve("18"))
+    as_user = []
+    if os.geteuid() == 0:
+        room.chmod(0o777)
+        # The capability only lets that user read a Python that is installed in root's home.
+        as_user = [program("setpriv"), "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        as_user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    env = {"PGSTUDY_CACHE": "", "XDG_CACHE_HOME": "", "HOME": room, "PGSTUDY_DATA": room / "data"}
+    execute([*as_user, *script(release)], env=env, cwd=room)
+    assert (room / ".cache/pgstudy/fixtures").stat().st_uid != 0
+    assert query(
+        room / "data", "SELECT count(*) FROM timings WHERE (metrics->>'read_bytes')::int > 0"
+    ) == [(2,)]
+
+
+def test_clean_shows_and_frees_the_cache_and_nothing_else(own_cache, monkeypatch):
+    release = releases.bin_folder(releases.resolve("18"))
+    cache = own_cache(keep=[])
+    monkeypatch.setenv("PGSTUDY_DATA", str(cache / "results"))
+    (cache / "datasets").mkdir()
+    (cache / "datasets/mine.csv").write_text("the user's own")
+    execute(script(release))
+    assert "fixtures/18." in cli("clean", stdin=subprocess.DEVNULL).stdout
+    running = Study("running", blocks=1)
+    assert "A study is using the cache" in cli("clean", "--yes", status=1).stderr
+    assert list(cache.glob("fixtures/18.*"))
+    running.finish()
+    cli("clean", "--yes")
+    assert not list(cache.glob("fixtures/18.*"))
+    assert (cache / "datasets/mine.csv").exists()
+    assert query(cache / "results", "SELECT count(*) FROM timings") == [(2,)]
+    assert "Did you mean 'fixtures'" in refusal("clean", "fixture")
+
+
+def test_doctor_tells_a_disk_from_tmpfs(room):
+    assert "cold trials can run" in cli("doctor").stdout
+    said = in_own_mounts(
+        ON_TMPFS, room, *KEPT.values(), *PGSTUDY, "doctor", env={"PGSTUDY_CACHE": room}
+    ).stdout
+    assert "cold trials can't run. Point PGSTUDY_CACHE" in " ".join(said.split())

@@ -1,0 +1,189 @@
+"""Blocks, stopping, resuming and the store, with times that the tests make up."""
+
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import duckdb
+import pytest
+from support import REPOSITORY, cli, query, refusal
+
+from pgstudy import Claim, InputError, Region, RunError, Study
+from pgstudy.analysis import results
+from pgstudy.store import runs, schema
+from pgstudy.store.database import Store
+
+
+def constant(trial, side):
+    trial.add("step", 1.0 + (side == "b"))
+
+
+def test_each_block_has_every_arm_once_in_an_order_that_the_seed_fixes(data):
+    def order_for(seed):
+        study = Study("test", blocks=8, seed=seed)
+        study.measure(side=["a", "b", "c", "d"])(constant)
+        rows = query(
+            data,
+            "SELECT arm->>'side' FROM trials WHERE run_id = ? ORDER BY started_at",
+            study.run_id,
+        )
+        return ["".join(side for (side,) in rows[n : n + 4]) for n in range(0, 32, 4)]
+
+    order = order_for(1)
+    assert {"".join(sorted(block)) for block in order} == {"abcd"}
+    assert len(set(order)) > 4
+    assert order_for(1) == order != order_for(2)
+
+
+@pytest.mark.parametrize(("noise", "blocks"), [(0.001, 6), (1.0, 12)])
+def test_it_stops_on_precision_and_not_on_significance(noise, blocks):
+    def noisy(trial, side):
+        trial.add(
+            "step",
+            (1000 if side == "b" else 1)
+            * random.Random(f"{side}{trial.block}").lognormvariate(0, noise),
+        )
+
+    found = Study("test", blocks=12, precision=0.05).measure(side=["a", "b"])(noisy)
+    assert found.ratio({"side": "b"}, {"side": "a"}).significant
+    assert list(found.samples().groupby("side").size()) == [blocks, blocks]
+
+
+def test_it_stops_on_time_between_blocks(data):
+    def slow(trial, side):
+        time.sleep(0.2)
+
+    Study("test", blocks=100, budget_minutes=0.005).measure(side=["a", "b"])(slow)
+    assert query(data, "SELECT block FROM trials") == [(1,), (1,)]
+    assert "budget" in query(data, "SELECT stopped FROM experiments")[0][0]
+
+
+def interrupted_after(count, seconds=1.0):
+    # An iterator, so that the count is no part of the workload's fingerprint.
+    should_stop = (call == count for call in itertools.count())
+
+    def work(trial, side):
+        trial.add("first", seconds)
+        if next(should_stop):
+            raise KeyboardInterrupt
+        trial.add("second", seconds)
+
+    return work
+
+
+def test_a_trial_is_stored_whole_or_not_at_all_and_a_resume_measures_the_rest(data):
+    with pytest.raises(RunError, match="To resume"):
+        Study("test", blocks=3).measure(side=["a", "b"])(interrupted_after(3))
+    shown = Study("test", run="latest", render_only=True).measure(side=["a", "b"])(
+        interrupted_after(0)
+    )
+    assert list(shown.samples().step.value_counts()) == [3, 3]
+    with pytest.raises(InputError, match="workload of 'work' has changed"):
+        Study("test", run="latest").measure(side=["a", "b"])(interrupted_after(99, seconds=2.0))
+    resumed = Study("test", run="latest", blocks=50)
+    resumed.measure(side=["a", "b"])(interrupted_after(3))
+    assert query(data, "SELECT count(*), count(DISTINCT (arm, block, step)) FROM timings") == [
+        (12, 12)
+    ]
+
+
+def test_a_changed_machine_is_refused_with_the_difference(data):
+    Study("test", blocks=1).measure(side=["a"])(constant)
+    with duckdb.connect(data / "results.duckdb") as database:
+        database.execute(
+            """UPDATE machines SET description = json_merge_patch(description, '{"cores": 999}')"""
+        )
+    with pytest.raises(InputError, match="cores was 999"):
+        Study("test", run="latest")
+
+
+def test_claims_are_replaced_when_they_are_judged_again(data):
+    study = Study("test", blocks=3)
+    doubled = study.measure(side=["a", "b"])(constant).ratio({"side": "b"}, {"side": "a"})
+    for least in (1.5, 3):
+        study.judge([Claim.about("b is slower", doubled, Region(low=least), of="b / a")])
+    assert query(data, "SELECT verdict, round(ratio, 6) FROM claims") == [("not reproduced", 2)]
+
+
+@contextmanager
+def held_by_another_program(data):
+    code = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, data / "results.duckdb"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as holder:
+        holder.stdout.readline()
+        try:
+            yield
+        finally:
+            holder.communicate(b"\n")
+
+
+def test_a_held_store_costs_no_sample(data):
+    Study("earlier").finish()
+    with held_by_another_program(data):
+        found = Study("test", blocks=4).measure(side=["a", "b"])(constant)
+        with pytest.raises(RunError, match="is open in"):
+            runs.listing(Store(patience_s=0.1))
+    assert len(found.samples()) == 8
+    assert not list((data / "journal").iterdir())
+
+
+def test_another_process_can_read_while_a_study_runs():
+    def look(trial, side):
+        trial.add("step", 1)
+        trial.record("seen", cli("runs").stdout.split()[-3:])
+
+    seen = Study("test", blocks=2).measure(side=["a"])(look).facts("seen").value
+    assert list(seen) == [["unfinished", "0", "0"], ["unfinished", "1", "1"]]
+
+
+def test_a_newer_store_is_refused_untouched(data):
+    Study("test").finish()
+    with duckdb.connect(data / "results.duckdb") as database:
+        database.execute("UPDATE format SET version = ?", [schema.FORMAT + 1])
+    before = {path: path.read_bytes() for path in data.rglob("*") if path.is_file()}
+    assert "Upgrade pgstudy" in refusal("runs")
+    with pytest.raises(InputError, match="Upgrade pgstudy"):
+        Study("test").measure(side=["a"])(constant)
+    assert {path: path.read_bytes() for path in data.rglob("*") if path.is_file()} == before
+
+
+def test_the_store_of_format_1_opens_whole(data):
+    """Never replace this file: add one for each new format."""
+    shutil.unpack_archive(REPOSITORY / "tests/data/format-1-store.zip", data)
+    [run] = runs.listing(Store())
+    assert (run["study"], run["state"], run["trials"], run["samples"]) == (
+        "analyze_prefetch",
+        "finished",
+        18,
+        18,
+    )
+    [experiment] = results.of_run(Store(), run["run_id"])
+    assert experiment.samples().read_bytes.notna().all()
+    assert query(data, "SELECT count(*) FROM claims") == [(6,)]
+    assert [row[0] for row in query(data, "DESCRIBE timings")] == [
+        "run_id",
+        "study",
+        "host",
+        "version",
+        "arm",
+        "block",
+        "step",
+        "seconds",
+        "status",
+        "metrics",
+    ]
+    assert "18% of a 40 MB table" in " ".join(
+        cli("run", "analyze_prefetch", "-p", "run", "latest").stdout.split()
+    )
+
+
+def test_the_export_of_format_1_imports_whole(data):
+    cli("import", REPOSITORY / "tests/data/format-1-export.zip")
+    assert query(data, "SELECT count(*), count(DISTINCT version) FROM timings") == [(18, 3)]

@@ -1,0 +1,160 @@
+"""The real notebooks, on their smoke presets."""
+
+import json
+import re
+
+import pytest
+from support import PROGRAMS, cli, execute, metrics, query, refusal, report_of, verdicts
+
+STUDIES = [
+    "analyze_prefetch",
+    "autovacuum_gap",
+    "copy_freeze",
+    "single_client",
+    "tpch_archaeology",
+    "compare",
+    "calibrate",
+]
+
+
+def facts(folder, name):
+    rows = query(folder, "SELECT arm, value FROM facts WHERE name = ? ORDER BY ALL", name)
+    return [(json.loads(arm), json.loads(value)) for arm, value in rows]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_the_report_opens_with_findings_and_has_no_gaps(study, smoke):
+    run = smoke(study)
+    prose = re.sub(
+        r"<style>.*?</style>|<pre>.*?</pre>|src=\"data:[^\"]*\"", "", run.html, flags=re.DOTALL
+    )
+    assert re.findall("<h2>(.*?)</h2>", prose)[0] == "What was found"
+    assert not re.search(r"\b(nan|None|inf)\b(?! was)|/var/|/tmp/", prose)
+    assert re.findall('<img +alt="[^"]{20}', prose)
+    assert "ETA" in run.stderr
+    assert "Warning:" not in run.stderr
+    assert run.report.with_suffix(".ipynb").exists()
+    assert query(run.data, "SELECT DISTINCT status FROM trials") == [("ok",)]
+
+
+def test_analyze_through_plain_papermill(tmp_path, data):
+    notebook, preset = "notebooks/analyze_prefetch.ipynb", "params/analyze_prefetch/smoke.yaml"
+    execute([PROGRAMS / "papermill", notebook, tmp_path / "out.ipynb", "-f", preset])
+    assert query(data, "SELECT arm->>'version', count(*) FROM timings GROUP BY 1 ORDER BY 1") == [
+        ("13", 6),
+        ("14", 6),
+        ("18", 6),
+    ]
+    for evidence in metrics(data):
+        assert evidence["resident_fraction"] < 0.01
+        assert evidence["read_bytes"] >= 900 * 8192
+        assert evidence["pages_dirtied"] < 50
+    assert len(verdicts(data)) == 6
+    assert verdicts(data)["Little is gained past 50"] == "not tested"
+
+
+def test_a_finished_run_renders_again_with_no_server(smoke, room):
+    run = smoke("analyze_prefetch")
+    before = query(run.data, "FROM timings ORDER BY ALL")
+    again = cli(
+        "run", "analyze_prefetch", "-p", "run", run.run_id, env=run.env | {"PGSTUDY_CACHE": room}
+    )
+    assert report_of(again).read_text() == run.html
+    assert query(run.data, "FROM timings ORDER BY ALL") == before
+    assert not list(room.iterdir())
+
+
+def test_analyze_refuses_a_release_without_the_setting():
+    assert "from 13 on" in refusal("run", "analyze_prefetch", "-p", "versions", "9.5")
+
+
+def test_autovacuum_watches_real_workers(smoke):
+    run = smoke("autovacuum_gap")
+    workers = metrics(run.data, "step = 'worker'")
+    assert len(workers) == 8
+    [delayed] = metrics(run.data, "(arm->>'kind') = 'vacuum' AND (arm->>'delay') = 'true'")
+    assert delayed["logged_delay_s"] > 0
+    assert delayed["cost delay"] > 0
+    assert {
+        worker["logged_delay_s"] for worker in metrics(run.data, "(arm->>'delay') = 'false'")
+    } == {0}
+    assert len(verdicts(run.data)) == 9
+
+
+def test_copy_freeze_marks_pages_from_14_and_the_standby_follows(smoke):
+    run = smoke("copy_freeze")
+    after_freeze = {
+        (arm["version"], value["mark"]): value["pages"]
+        for arm, value in facts(run.data, "marks")
+        if arm.get("freeze") and value["after"] == "COPY"
+    }
+    assert after_freeze["13", "hint bits"] == "1" * 1640
+    for mark in ("page flag", "map: all visible", "map: all frozen"):
+        assert after_freeze["13", mark] == "0" * 1640
+        assert after_freeze["14", mark] == "1" * 1640
+    rows = [100_000, 100_000 * 100_001 // 2]
+    assert [value for _, value in facts(run.data, "rows")] == [
+        {"primary": rows, "standby_rows": rows}
+    ] * 2
+    assert (
+        query(run.data, "SELECT verdict FROM claims WHERE region = 'exact'")
+        == [("reproduced",)] * 4
+    )
+
+
+def test_single_client_runs_every_step(smoke):
+    run = smoke("single_client")
+    assert query(
+        run.data,
+        "SELECT count(*), count(DISTINCT step) FROM samples WHERE experiment = 'speed_test'",
+    ) == [(39, 13)]
+    assert "not tested" not in verdicts(run.data).values()
+    assert "MB of WAL" in run.stderr
+
+
+def test_tpch_checks_answers_and_keeps_plans(smoke):
+    run = smoke("tpch_archaeology")
+    assert query(
+        run.data, "SELECT status, count(*) FROM samples WHERE experiment = 'runs' GROUP BY 1"
+    ) == [("ok", 75)]
+    assert len(facts(run.data, "plan")) == 15
+    assert verdicts(run.data)["8.2 loads far faster than 8.0"] == "not tested"
+    assert verdicts(run.data)["JIT gains about 5%"] == "not tested"
+    assert "not an audited TPC-H result" in run.html
+    assert "checkpoint_segments left out" in run.html
+
+
+def test_compare_sees_a_changed_plan_and_starts_writes_afresh(smoke):
+    run = smoke("compare")
+    assert re.search(r"lookup: no index scans .*? Same rows; plan changed", run.html)
+    assert re.search(r"update: no index scans .*? Same row count; same plan", run.html)
+    assert {m["outcome"] for m in metrics(run.data, "step = 'update'")} == {"UPDATE 20000"}
+    assert all(m["p50_ms"] <= m["p99_ms"] for m in metrics(run.data, "step = 'traffic'"))
+
+
+def compare(tmp_path, sql, more="", blocks=1, **options):
+    (tmp_path / "query.sql").write_text(sql, encoding="utf-8-sig")
+    arms = "arms: {a: {version: 18, settings: {my.n: 0}}, b: {version: 18, settings: {my.n: 600}}}"
+    (tmp_path / "p.yaml").write_text(f"{arms}\nqueries: {{q: query.sql}}\nblocks: {blocks}\n{more}")
+    return cli("run", "compare", "-f", tmp_path / "p.yaml", **options)
+
+
+def test_compare_sees_different_rows(tmp_path):
+    assert (
+        "gave different rows on b and on a"
+        in compare(tmp_path, "SELECT current_setting('my.n')").stdout
+    )
+
+
+def test_compare_fails_on_a_regression_and_still_reports(tmp_path):
+    more = "timeout_s: 0.5\nfail_on_regression: true\n"
+    done = compare(
+        tmp_path, "SELECT pg_sleep(current_setting('my.n')::int)", more, blocks=5, status=1
+    )
+    assert "Regression. q: b is slower than a" in done.stderr
+    assert "timed out" in report_of(done).read_text()
+
+
+def test_compare_names_the_arm_and_query_of_an_sql_error(tmp_path):
+    said = compare(tmp_path, "SELECT 1 / (600 - current_setting('my.n')::int)", status=2).stderr
+    assert re.search("variant b, query q.*division by zero", said, re.DOTALL)

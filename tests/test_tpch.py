@@ -1,0 +1,124 @@
+import csv
+import re
+from decimal import Decimal
+
+import pytest
+from support import REPOSITORY, cli, query, refusal, shared
+
+from pgstudy import Fixture, plans
+from pgstudy.workloads import tpch
+
+
+def loaded(scale_factor):
+    def load(pg):
+        pg.execute(";".join(tpch.statements("schema")))
+        tpch.Dataset(scale_factor).copy_into(pg)
+        pg.execute(";".join(tpch.statements("primary_keys") + tpch.statements("indexes")))
+        pg.execute("VACUUM ANALYZE")
+
+    return Fixture(load, read_only=True)
+
+
+def comparable(rows):
+    def cell(value):
+        text = str(value).rstrip()
+        return (
+            float(f"{float(text):.11g}")
+            if re.fullmatch(r"-?\d+(\.\d+)?", text)
+            else ""
+            if value is None
+            else text
+        )
+
+    return sorted(([cell(value) for value in row] for row in rows), key=repr)
+
+
+@pytest.mark.parametrize("scale_factor", [0.01, 0.1])
+@pytest.mark.parametrize("version", ["9.5", "18"])
+def test_all_answers_equal_duckdbs_and_the_reference(version, scale_factor, measure):
+    answers = {}
+
+    def ask(trial, version):
+        with trial.postgres(version, fixture=loaded(scale_factor)) as pg:
+            for number in range(1, 23):
+                answers[number] = pg.timed(f"Q{number}", tpch.query(number, scale_factor)).rows
+
+    measure(ask, version)
+    assert [tpch.Dataset(scale_factor).answer(n).mismatch(rows) for n, rows in answers.items()] == [
+        None
+    ] * 22
+    for number, rows in answers.items():
+        with shared(f"tpch-answers/sf{scale_factor}/q{number:02}.csv").open() as file:
+            expected = [row or [""] for row in csv.reader(file)][1:]
+        assert comparable(rows) == comparable(expected), f"Q{number}"
+
+
+def test_ties_may_come_in_any_order_and_nothing_else_may_differ():
+    a, b, c = (3, "a"), (2, "b"), (2, "c")
+    answer = tpch.Answer([a, b, c], count=2, sort_columns=[0])
+    assert answer.mismatch([a, (2, "c   ")]) is None
+    for wrong in ([b, a], [a], [a, (2, "d")], [a, a]):
+        assert "wrong answer" in answer.mismatch(wrong)
+    assert tpch.Answer([(Decimal("56586554400.73"),)], 1, []).mismatch(
+        [(Decimal("56586554400.74"),)]
+    )
+
+
+def test_the_notebook_gives_a_wrong_answer_no_time_and_goes_on(tmp_path, data):
+    source = (REPOSITORY / "notebooks/tpch_archaeology.ipynb").read_text()
+    spoil = "    list(load_steps(pg))"
+    assert spoil in source
+    (tmp_path / "tpch_archaeology.ipynb").write_text(
+        source.replace(
+            spoil,
+            spoil + "; pg.major > 10 and pg.execute('UPDATE lineitem SET l_tax = 0 WHERE "
+            "l_orderkey = 1')",
+        )
+    )
+    options = (
+        "--preset smoke -p queries 1,6 -p load_blocks 0 -p blocks 1 -p workers 0 -p uncached false"
+    )
+    done = cli("run", tmp_path / "tpch_archaeology.ipynb", *options.split())
+    assert "NO VALID TIME for Q1 cached on version 18" in done.stdout
+    rows = query(
+        data,
+        "SELECT arm->>'version', step, status, seconds IS NULL FROM samples WHERE experiment "
+        "= 'runs' ORDER BY ALL",
+    )
+    assert rows == [
+        ("18", "Q1 cached", "error", True),
+        ("18", "Q6 cached", "ok", False),
+        ("9.5", "Q1 cached", "ok", False),
+        ("9.5", "Q6 cached", "ok", False),
+    ]
+
+
+def test_a_forced_plan_is_a_change_and_other_costs_or_releases_are_not(measure):
+    def explain(trial, version):
+        with trial.postgres(version, fixture=loaded(0.01)) as pg:
+            for name, change in [
+                ("usual", "RESET ALL"),
+                ("costs", "SET cpu_tuple_cost = 0.0101"),
+                ("forced", "SET enable_indexscan = off; SET enable_bitmapscan = off"),
+            ]:
+                pg.execute(change)
+                trial.record(
+                    name, pg.explain("SELECT sum(o_totalprice) FROM orders WHERE o_orderkey = 7")
+                )
+
+    results = measure(explain, "9.5", "18")
+    (old, usual), (_, costs), (_, forced) = (
+        results.facts(name).value for name in ("usual", "costs", "forced")
+    )
+    assert usual != costs
+    assert plans.difference(usual, costs) == plans.difference(old, usual) == ""
+    assert plans.difference(usual, forced).splitlines() == [
+        "  Aggregate",
+        "-   Index Scan using orders_pkey on orders",
+        "+   Seq Scan on orders",
+    ]
+
+
+def test_a_sweep_that_will_not_fit_is_refused_with_its_size():
+    said = refusal("run", "tpch_archaeology", "--preset", "smoke", "-p", "scale_factor", "1000")
+    assert re.search(r"needs about \d\d,\d\d\d\.\d GB", said)

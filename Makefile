@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles what it imports; compiling everything up front doubles the install time.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench install
 

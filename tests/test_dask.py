@@ -65,7 +65,7 @@ def test_a_lost_workers_block_is_run_again_and_not_doubled(tmp_path, data, cache
                 [*PGSTUDY, "run", notebook, "-p", "scheduler", address, "-p", "blocks", "6"]
             )
         )
-        lost = int(wait_for(lambda: victim.exists() and victim.read_text()))
+        lost = int(wait_for(lambda: victim.read_text() if victim.exists() else command.poll()))
         assert lost in workers
         os.kill(lost, signal.SIGKILL)
         assert command.wait(180) == 0

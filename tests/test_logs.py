@@ -256,4 +256,4 @@ def test_the_notebook_reports_on_logs_with_no_server_and_keeps_only_entries(
         + html
         + Path(report.with_suffix(".ipynb")).read_text()
     )
-    assert not (cache / "releases").exists()
+    assert not list(cache.glob("releases/*/"))

@@ -24,7 +24,7 @@ def comparable(rows):
         text = str(value).rstrip()
         return (
             float(f"{float(text):.11g}")
-            if re.fullmatch(r"-?\d+(\.\d+)?", text)
+            if re.fullmatch(r"-?\d+(\.\d+)?(E-\d+)?", text)
             else ""
             if value is None
             else text
@@ -98,7 +98,7 @@ def test_a_forced_plan_is_a_change_and_other_costs_or_releases_are_not(measure):
         with trial.postgres(version, fixture=loaded(0.01)) as pg:
             for name, change in [
                 ("usual", "RESET ALL"),
-                ("costs", "SET cpu_tuple_cost = 0.0101"),
+                ("costs", "SET random_page_cost = 3"),
                 ("forced", "SET enable_indexscan = off; SET enable_bitmapscan = off"),
             ]:
                 pg.execute(change)

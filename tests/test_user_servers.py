@@ -27,7 +27,8 @@ from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 
 PASSWORD = "correct-horse-7"
-OBJECTS = """SELECT nspname, relname, relfilenode FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid
+OBJECTS = """SELECT nspname, relname, relfilenode
+             FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid
              WHERE nspname !~ '^(pg_|information)' ORDER BY 1, 2"""
 
 

@@ -53,7 +53,8 @@ class Results:
                 [self._run_id, self.name],
             ).df()
         axes = pd.DataFrame(_parsed(rows["arm"]), columns=self._axes, index=rows.index)
-        return axes.join(rows.rename(columns={"version": "release"}), rsuffix="_stored")
+        rows = rows.rename(columns={"version": "release"})
+        return axes.drop(columns=rows.columns, errors="ignore").join(rows)
 
     @cached_property
     def _samples(self) -> pd.DataFrame:

@@ -125,7 +125,7 @@ def _software() -> Iterator[Finding]:
     store = Store(patience_s=1)
     yield Finding(True, f"The store is {store.path}, with {len(runs.listing(store))} run(s).")
     yield Finding(True, f"Cached releases: {', '.join(releases.installed()) or 'none yet'}.")
-    yield Finding(True, f"The newest release on offer is {releases.on_offer('releases')[-1]}.")
+    yield Finding(True, f"The newest release on offer is {releases.on_offer()[-1]}.")
 
 
 def examine() -> None:

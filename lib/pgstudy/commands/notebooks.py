@@ -45,7 +45,9 @@ def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Art
         os.environ.setdefault("TQDM_MININTERVAL", LOG_INTERVAL_S)
     for chatty in ("papermill", "traitlets"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, which a shell's background job would otherwise ignore.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         executed, failure = _execute(notebook, parameters)
     except KeyboardInterrupt:

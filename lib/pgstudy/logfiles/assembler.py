@@ -112,5 +112,6 @@ def _begins_message(line: str) -> bool:
     """Whether this is a whole first line of some message that may quote an entry."""
     severity = _CSV_SEVERITY.match(line) or _SEVERITY.search(line)
     return bool(
-        severity and (severity[1] != "LOG" or re.search("statement: |execute |plan:", line))
+        severity
+        and (severity[1] != "LOG" or re.search('statement: |execute |plan:|table ""', line))
     )

@@ -26,6 +26,9 @@ RESERVED_AXES = {
     "value",
     "metric",
     "trial",
+    "ordinal",
+    "metrics",
+    "started_at",
 }
 
 

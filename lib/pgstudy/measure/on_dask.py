@@ -24,7 +24,7 @@ def connect(address: str) -> Any:
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     try:
-        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        return Client(address, timeout=CONNECT_TIMEOUT_S)
     except (OSError, ValueError):
         raise InputError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give "

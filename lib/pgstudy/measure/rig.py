@@ -1,5 +1,6 @@
 """What trials share on one machine while it is theirs: builds and working copies."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -22,6 +23,7 @@ class Rig:
         self._builds: dict[str, tuple[Build, int]] = {}
         self._copies: dict[Path, list[WorkingCopy]] = {}
         self._in_use: list[WorkingCopy] = []
+        self.seconds_on_recipes = 0.0
 
     @cached_property
     def can_evict(self) -> bool:
@@ -58,8 +60,10 @@ class Rig:
         def follow_recipe(cluster: Cluster) -> None:
             assert fixture.recipe
             pg = Postgres(cluster, [], self.build)
+            started = time.perf_counter()
             with pg._connection:
                 fixture.recipe(pg)
+            self.seconds_on_recipes += time.perf_counter() - started
 
         # A trial may run two servers of one fixture side by side.
         copy = next((copy for copy in copies if copy not in self._in_use), None)

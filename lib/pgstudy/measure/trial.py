@@ -130,7 +130,8 @@ def _as_json(value: Any) -> str:
 def run_trial(rig: Rig, function: Callable[..., object], arm: Arm, key: Mapping[str, Any]) -> Rows:
     """Run one arm, and return its rows for the store. `key` says which trial it is."""
     trial = Trial(rig, key["block"])
-    started_at, started = datetime.now(UTC), time.perf_counter()
+    # A fixture is built once, so its time would mislead a budget.
+    started_at, started = datetime.now(UTC), time.perf_counter() - rig.seconds_on_recipes
     status, reason = "ok", None
     try:
         function(trial, **arm)
@@ -148,7 +149,7 @@ def run_trial(rig: Rig, function: Callable[..., object], arm: Arm, key: Mapping[
     summary = {
         "host": host,
         "started_at": started_at.replace(tzinfo=None).isoformat(),
-        "seconds": time.perf_counter() - started,
+        "seconds": time.perf_counter() - rig.seconds_on_recipes - started,
         "status": status,
         "reason": reason,
         "settings": _as_json(trial._settings),

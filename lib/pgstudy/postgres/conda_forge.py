@@ -2,29 +2,35 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 from pathlib import Path
 
-from rattler import Gateway, Subdir, VirtualPackage, install, solve
+from rattler import Gateway, RepoDataRecord, Subdir, VirtualPackage, install, solve
+from rattler.exceptions import SolverError
 
 CHANNELS = ["conda-forge"]
 OFFER_TIMEOUT_S = 60
 
 
-async def main(downloads: Path, release: str = "", prefix: str = "") -> None:
-    """Install a release, or with none given, print those on offer."""
+async def _packages(gateway: Gateway, release: str) -> list[RepoDataRecord]:
+    wanted = [f"postgresql =={release}"]
+    return await solve(CHANNELS, wanted, gateway=gateway, virtual_packages=VirtualPackage.detect())
+
+
+async def main(downloads: Path, action: str, *arguments: str) -> None:
+    """`offer`, `installable RELEASE` or `install RELEASE PREFIX`. The first two print releases."""
     gateway = Gateway(cache_dir=downloads / "repodata")
-    if not release:
+    if action == "offer":
         query = gateway.query(CHANNELS, [Subdir.current()], ["postgresql"], recursive=False)
         found = await asyncio.wait_for(query, OFFER_TIMEOUT_S)
         print(*{str(record.version) for records in found for record in records})
-        return
-    records = await solve(
-        CHANNELS,
-        [f"postgresql =={release}"],
-        gateway=gateway,
-        virtual_packages=VirtualPackage.detect(),
-    )
-    await install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+    elif action == "installable":
+        with suppress(SolverError):
+            await _packages(gateway, arguments[0])
+            print(arguments[0])
+    else:
+        records = await _packages(gateway, arguments[0])
+        await install(records, arguments[1], cache_dir=downloads / "packages", show_progress=False)
 
 
 if __name__ == "__main__":

@@ -35,13 +35,18 @@ def _conda_forge(purpose: str, *arguments: str | Path) -> str:
         ) from None
 
 
-def on_offer(wanted: str) -> list[str]:
-    listing = cache.part("downloads") / "offer.txt"
-    if not listing.exists() or time.time() - listing.stat().st_mtime > OFFER_KEEPS_S:
-        partial = listing.with_suffix(f".{time.time_ns()}")
-        partial.write_text(_conda_forge(f"get {wanted}"))
-        partial.replace(listing)
-    return sorted(filter(RELEASE.fullmatch, listing.read_text().split()), key=release_key)
+def _remembered(purpose: str, *question: str) -> list[str]:
+    """The releases with which conda-forge answers a question. An answer keeps for a day."""
+    answer = cache.part("downloads") / f"{'-'.join(question)}.txt"
+    if not answer.exists() or time.time() - answer.stat().st_mtime > OFFER_KEEPS_S:
+        partial = answer.with_suffix(f".{time.time_ns()}")
+        partial.write_text(_conda_forge(purpose, *question))
+        partial.replace(answer)
+    return sorted(filter(RELEASE.fullmatch, answer.read_text().split()), key=release_key)
+
+
+def on_offer(purpose: str = "list the releases") -> list[str]:
+    return _remembered(purpose, "offer")
 
 
 def _matching(wanted: str, releases: list[str]) -> list[str]:
@@ -53,14 +58,19 @@ def resolve(wanted: str) -> str:
     cached = _matching(wanted, installed())
     if wanted in cached:
         return wanted
+    purpose = f"get PostgreSQL {wanted}, which is not cached,"
     try:
-        offer = on_offer(f"PostgreSQL {wanted}, which is not cached,")
+        offer = on_offer(purpose)
+        for release in reversed(_matching(wanted, offer)):
+            # Some old releases are listed, but need packages that are gone.
+            if release in cached or _remembered(purpose, "installable", release):
+                return release
+            offer.remove(release)
     except RunError:
         if not cached:
             raise
-        offer = cached
-    if found := _matching(wanted, offer):
-        return found[-1]
+    if cached:
+        return cached[-1]
     minors = _matching(f"{major(wanted):g}", offer)
     majors = dict.fromkeys(f"{major(name):g}" for name in offer)
     raise InputError(
@@ -78,6 +88,6 @@ def bin_folder(release: str) -> Path:
             say(f"Installing PostgreSQL {release}")
             # Conda writes the prefix into the binaries, so it can't be built aside and moved.
             shutil.rmtree(prefix, ignore_errors=True)
-            _conda_forge(f"install PostgreSQL {release}", release, prefix)
+            _conda_forge(f"install PostgreSQL {release}", "install", release, prefix)
             (prefix / COMPLETE).touch()
     return prefix / "bin"

@@ -148,7 +148,7 @@ def _series(
     low, high = [m.low for m in means.values()], [m.high for m in means.values()]
     axes.vlines(list(means), low, high, color=colour, lw=1.2)
     centres = [mean.estimate for mean in means.values()]
-    style = {
+    style: dict[str, Any] = {
         "color": colour,
         "marker": marker,
         "ms": 4.5,

@@ -214,8 +214,9 @@ def test_an_ordinary_user_can_measure_cold(room):
         # The capability only lets that user read a Python that is installed in root's home.
         as_user = [program("setpriv"), "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
         as_user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    scan = "SELECT max(description) FROM pg_description"
     env = {"PGSTUDY_CACHE": "", "XDG_CACHE_HOME": "", "HOME": room, "PGSTUDY_DATA": room / "data"}
-    execute([*as_user, *script(release)], env=env, cwd=room)
+    execute([*as_user, *script(release, first=scan, second=scan)], env=env, cwd=room)
     assert (room / ".cache/pgstudy/fixtures").stat().st_uid != 0
     assert query(
         room / "data", "SELECT count(*) FROM timings WHERE (metrics->>'read_bytes')::int > 0"

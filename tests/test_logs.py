@@ -145,6 +145,14 @@ def test_an_entry_that_is_cut_off_is_counted_and_spoils_no_neighbour(container, 
     assert "1 entry is cut off" in reading.warnings[0]
 
 
+def test_a_damaged_record_in_indented_json_spoils_no_neighbour(tmp_path):
+    whole = json.dumps(STRUCTURED * 300, indent=2)
+    (tmp_path / "log").write_text(
+        whole.replace('"message": "automatic analyze of table \\"db.My', 'oops "automatic', 1)
+    )
+    assert len(logs.read([str(tmp_path / "log")]).entries) == 599
+
+
 @given(st.sampled_from(sorted(TEXTS)), st.integers(0, 3000), st.integers(0, 3000))
 def test_any_piece_of_a_log_gives_true_entries_or_a_message(
     tmp_path_factory, container, start, length

@@ -63,6 +63,7 @@ def test_bad_files_are_refused(study, text, said, tmp_path):
         "postgresql://me:hunter2@x/db",
         "postgres://x?%70assword=hunter2",
         "postgres://me:hun,ter2@x",
+        "postgres://me%40srv:hunter2@x/db",
     ],
 )
 def test_a_password_is_refused_and_not_echoed(server, data):

@@ -25,8 +25,13 @@ NAMES = ["<script>", "a|b", "{{x}}", '"q": x', "{{< y >}} $\\frac$ {% z %}"]
 def odd_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("odd")
     parameters = {
-        "arms": {name: {"version": "18"} for name in NAMES},
-        "queries": {"*q*": "SELECT '{{< y >}} {{< open {% z %} ``` {{x}} <script>'"},
+        "arms": {
+            name: {"version": "18", "settings": {"my.file": "/home/me/x.so"}} for name in NAMES
+        },
+        "queries": {
+            "*q*": "SELECT '{{< y >}} {{< open {% z %} ``` {{x}} <script>', 1 / "
+            "(current_setting('my.file') LIKE '_home_me%')::int"
+        },
         "blocks": 1,
     }
     (folder / "p.yaml").write_text(yaml.safe_dump(parameters, sort_keys=False))
@@ -64,6 +69,7 @@ def test_names_stay_text_in_the_markdown_and_the_front_matter(to, odd_run, tmp_p
     )
     assert re.match(r"\*q\*: a\|b .* <script>, at", description)
     assert set(NAMES) <= cells_of(render(body))
+    assert "/home/me" not in body
 
 
 def build_with_hugo(site):

@@ -91,6 +91,25 @@ def test_a_trial_is_stored_whole_or_not_at_all_and_a_resume_measures_the_rest(da
     ]
 
 
+def test_a_run_with_an_interrupted_experiment_cannot_be_finished():
+    study = Study("test", blocks=3)
+    with pytest.raises(RunError, match="Interrupted"):
+        study.measure(side=["a"])(interrupted_after(1))
+    with pytest.raises(RunError, match="cut short"):
+        study.finish()
+    assert len(study.measure(side=["a"])(interrupted_after(99)).samples()) == 6
+    study.finish()
+
+
+def test_rendering_under_changed_code_warns(capsys):
+    for run, seconds, warned in [("", 1.0, False), ("latest", 1.0, False), ("latest", 2.0, True)]:
+        study = Study("test", run=run)
+        study.measure(side=["a"])(interrupted_after(99, seconds))
+        study.finish()
+        study.findings([])
+        assert ("has changed since" in capsys.readouterr().out) == warned
+
+
 def test_a_changed_machine_is_refused_with_the_difference(data):
     Study("test", blocks=1).measure(side=["a"])(constant)
     with duckdb.connect(data / "results.duckdb") as database:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import shared
 
-from pgstudy import Claim, Ratio, Region, holm, ratio, resolvable
+from pgstudy import Claim, Ratio, Region, holm, paired, ratio, resolvable
 from pgstudy.measure.arms import in_block_order
 
 times = st.lists(st.floats(1e-6, 1e4), min_size=6, max_size=6).map(pd.Series)
@@ -85,6 +85,7 @@ def test_a_timeout_can_show_slower_and_never_faster():
         "slower",
     )
     assert ratio(timed_out, other * 100).comparison() == "inconclusive"
+    assert str(ratio(paired(other, timed_out))).startswith("at most")
     assert ratio(timed_out, timed_out).comparison() == "inconclusive"
 
 

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shutil
 
+import duckdb
 import pytest
 from support import PROGRAMS, cli, execute, metrics, query, refusal, report_of, verdicts
 
@@ -35,6 +37,24 @@ def test_the_report_opens_with_findings_and_has_no_gaps(study, smoke):
     assert "Warning:" not in run.stderr
     assert run.report.with_suffix(".ipynb").exists()
     assert query(run.data, "SELECT DISTINCT status FROM trials") == [("ok",)]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_run_that_stopped_after_one_trial_renders_as_it_stands(study, smoke, data):
+    shutil.copytree(smoke(study).data, data)
+    with duckdb.connect(data / "results.duckdb") as database:
+        database.execute(
+            """UPDATE runs SET finished_at = NULL;
+            DELETE FROM trials WHERE started_at > (SELECT min(started_at) FROM trials);
+            DELETE FROM experiments WHERE ordinal > 0"""
+        )
+        for table in ("samples", "facts"):
+            kept = "SELECT (experiment, block, arm) FROM trials"
+            database.execute(f"DELETE FROM {table} WHERE (experiment, block, arm) NOT IN ({kept})")
+    said = cli("run", study, "-p", "render_only", "true").stdout
+    assert "This run is unfinished" in said
+    assert not re.search(r"\b(nan|None)\b", said)
+    assert query(data, "SELECT count(*) FROM trials") == [(1,)]
 
 
 def test_analyze_through_plain_papermill(tmp_path, data):
@@ -151,7 +171,7 @@ def test_compare_fails_on_a_regression_and_still_reports(tmp_path):
     done = compare(
         tmp_path, "SELECT pg_sleep(current_setting('my.n')::int)", more, blocks=5, status=1
     )
-    assert "Regression. q: b is slower than a" in done.stderr
+    assert "rule one out. q: b is slower than a" in done.stderr
     assert "timed out" in report_of(done).read_text()
 
 

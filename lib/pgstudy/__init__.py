@@ -22,6 +22,7 @@ _HOMES = {
     "Results": "analysis.results",
     "Ratio": "analysis.ratios",
     "ratio": "analysis.ratios",
+    "paired": "analysis.ratios",
     "holm": "analysis.ratios",
     "resolvable": "analysis.ratios",
     "Claim": "analysis.claims",

@@ -1,7 +1,6 @@
 """The command line. Each command imports what it needs, so that help and refusals are quick."""
 
 import errno
-import re
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from pgstudy.errors import InputError, StudyError, disk_full
+from pgstudy.privacy import holds_password
 
 app = App(
     name="pgstudy",
@@ -206,7 +206,7 @@ def main() -> None:
         app(exit_on_error=False, print_error=False)
     except CycloptsError as error:
         # The message quotes arguments, and an unquoted connection string falls apart into them.
-        secret = re.search(r"password|://[^/@]*:[^@]*@", " ".join(sys.argv), re.IGNORECASE)
+        secret = holds_password(" ".join(sys.argv))
         problem = (
             "The arguments are wrong, and are not shown, as they may hold a password."
             if secret

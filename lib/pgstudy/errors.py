@@ -31,7 +31,7 @@ class CheckFailed(RunError):
 
 
 class ServerCrashed(StudyError):
-    """The trial lost its server. It is stored as failed, and the run goes on."""
+    """The server crashed or gave up. The trial is stored as failed, and the run goes on."""
 
 
 class TrialSkipped(StudyError):

@@ -4,9 +4,16 @@ import dataclasses
 import dis
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+from enum import Enum
 from functools import partial
+from numbers import Number
+from pathlib import PurePath
 from types import CodeType, FunctionType
 
+import numpy as np
+from psycopg.sql import Composable
 from pydantic import BaseModel
 
 
@@ -22,6 +29,10 @@ def _describe(thing: object, inside: frozenset[int]) -> object:
     match thing:
         case None | str() | bytes() | int() | float() | range():
             return thing
+        case PurePath() | Number() | date() | timedelta() | Enum() | Composable():
+            return repr(thing)
+        case np.ndarray():
+            return thing.tolist()
         case list() | tuple():
             return [_describe(item, inside) for item in thing]
         case set() | frozenset():
@@ -47,7 +58,10 @@ def _parts(function: FunctionType) -> list[object]:
         value = function.__globals__[name]
         imported = isinstance(value, FunctionType) and value.__module__ != function.__module__
         used[name] = value.__qualname__ if imported else value
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    closure = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not assigned yet
+            closure.append(cell.cell_contents)
     return [function.__code__, function.__defaults__, function.__kwdefaults__, closure, used]
 
 

@@ -1,5 +1,6 @@
 """Progress and notices, on stderr, which JupyterLab and `pgstudy run` both show."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -25,8 +26,9 @@ def bar(name: str, total: int, done: int) -> Iterator["tqdm[Any]"]:
     with ExitStack() as stack:
         stream: TextIO = sys.stderr
         # Plain papermill keeps a cell's output to itself, so write to its terminal.
-        if any(Path(word).name == "papermill" for word in psutil.Process().parent().cmdline()[:3]):  # type: ignore[union-attr]
-            with suppress(OSError):
+        with suppress(OSError, psutil.Error):
+            parent = psutil.Process(os.getppid()).cmdline()
+            if any(Path(word).name == "papermill" for word in parent[:3]):
                 stream = stack.enter_context(Path("/dev/tty").open("w"))
         # Trials differ in length by design, so the ETA uses the mean of all of them.
         shown = tqdm(desc=name, total=total, initial=done, file=stream, smoothing=0, bar_format=BAR)

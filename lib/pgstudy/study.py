@@ -15,7 +15,7 @@ from pgstudy.analysis.results import Results
 from pgstudy.errors import CheckFailed, InputError, RunError, StoreHeld
 from pgstudy.host import cache
 from pgstudy.measure import arms, on_dask, opening
-from pgstudy.measure.conductor import Conductor
+from pgstudy.measure.conductor import Conductor, workload_of
 from pgstudy.parameters.declaration import COMMON, CONTROLS, Declaration
 from pgstudy.parameters.kernel import declaration_in
 from pgstudy.postgres.builds import Build
@@ -68,6 +68,7 @@ class Study:
         defaults = declaration.defaults()
         self.parameters = {key: self._run.parameters.get(key, defaults[key]) for key in values}
         self._conductor: Conductor | None = None
+        self._workloads: dict[str, str] = {}
         if self._run.finished_at or self._run.imported or controls["render_only"]:
             return
         if scheduler := controls["scheduler"]:
@@ -144,8 +145,11 @@ class Study:
         """
 
         def run(function: Callable[..., object]) -> Results:
-            if self._conductor and (grid := arms.grid(axes, where)):
-                self._conductor.conduct(function, grid, blocks or self.parameters["blocks"])
+            grid, count = arms.grid(axes, where), blocks or self.parameters["blocks"]
+            if self._conductor and grid:
+                self._conductor.conduct(function, grid, count)
+            elif grid:
+                self._workloads[function.__name__] = workload_of(function, grid, count)
             return Results(self._store, self.run_id, function.__name__, list(axes))
 
         return run
@@ -179,7 +183,7 @@ class Study:
 
     def findings(self, sentences: Iterable[str | None], claims: Sequence[Claim] = ()) -> None:
         """Show what was found, after whatever went wrong. Empty sentences are left out."""
-        summary.troubles(runs.find(self._store, self.run_id), self._experiments())
+        summary.troubles(runs.find(self._store, self.run_id), self._experiments(), self._workloads)
         show.bullets(sentences)
         summary.tally(claims)
 

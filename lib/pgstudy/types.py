@@ -80,9 +80,10 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Name = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
-Settings = Annotated[
-    dict[str, Annotated[str, BeforeValidator(_word)]], AfterValidator(settings.checked)
+_SettingValue = Annotated[
+    str, BeforeValidator(_word), AfterValidator(lambda value, info: _locate("setting", value, info))
 ]
+Settings = Annotated[dict[str, _SettingValue], AfterValidator(settings.checked)]
 # SQL, or the path of a .sql file, which stands for its text.
 Sql = Annotated[str, AfterValidator(_sql)]
 

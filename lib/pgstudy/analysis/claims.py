@@ -73,10 +73,20 @@ class Claim:
 
     @classmethod
     def exact(
-        cls, text: str, holds: bool | None, *, seen: str, published: str = "", needs: str = ""
+        cls,
+        text: str,
+        holds: bool | None,
+        *,
+        seen: str,
+        published: str = "",
+        needs: str = "",
+        decided: bool = True,
     ) -> "Claim":
-        """A fact, with what was `seen`. `holds` is None when the run lacks what it `needs`."""
+        """A fact, with what was `seen`. `holds` is None when the run lacks what it `needs`.
+
+        A fact that counts noisy comparisons may not be `decided`, and is then inconclusive.
+        """
         if holds is None:
             return cls(text, published, "exact", "not tested", f"Needs {needs}.", Ratio())
         verdict: Verdict = "reproduced" if holds else "not reproduced"
-        return cls(text, published, "exact", verdict, seen, Ratio())
+        return cls(text, published, "exact", verdict if decided else "inconclusive", seen, Ratio())

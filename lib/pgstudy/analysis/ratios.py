@@ -15,6 +15,7 @@ EXPLORATORY_BELOW = 6
 DEFAULT_MARGIN = 0.05
 # Set in a series' `attrs` when a timeout makes some of its values lower bounds.
 LOWER_BOUND = "lower_bound"
+UPPER_BOUND = "upper_bound"
 
 Comparison = Literal["faster", "slower", "equivalent", "inconclusive"]
 Key = TypeVar("Key", bound=Hashable)
@@ -69,10 +70,22 @@ class Ratio:
         return f"{estimate} ({format_ratio(self.low)} to {format_ratio(self.high)})"
 
 
+def paired(numerator: pd.Series, denominator: pd.Series | float) -> pd.Series:
+    """The ratio in each block. Unlike `/`, it keeps track of which side timed out."""
+    ratios = numerator / denominator
+    above, below = numerator.attrs, getattr(denominator, "attrs", {})
+    ratios.attrs = {
+        LOWER_BOUND: bool(above.get(LOWER_BOUND) or below.get(UPPER_BOUND)),
+        UPPER_BOUND: bool(above.get(UPPER_BOUND) or below.get(LOWER_BOUND)),
+    }
+    return ratios
+
+
 def ratio(numerator: pd.Series, denominator: pd.Series | float = 1.0) -> Ratio:
     """Pair two series by block. Over a number, it is one series' own geometric mean."""
+    ratios = paired(numerator, denominator)
     with np.errstate(divide="ignore", invalid="ignore"):
-        logs = np.log((numerator / denominator).to_numpy(dtype=float))
+        logs = np.log(ratios.to_numpy(dtype=float))
     logs = logs[np.isfinite(logs)]
     if not (blocks := len(logs)):
         return Ratio()
@@ -84,9 +97,9 @@ def ratio(numerator: pd.Series, denominator: pd.Series | float = 1.0) -> Ratio:
         low, high = math.exp(mean - reach), math.exp(mean + reach)
         p = float(2 * special.stdtr(blocks - 1, -abs(mean) / error)) if error else float(not mean)
     # A timeout leaves one side of the interval open, and proves nothing in that direction.
-    if numerator.attrs.get(LOWER_BOUND):
+    if ratios.attrs[LOWER_BOUND]:
         high, p = math.inf, p if mean > 0 else 1.0
-    if getattr(denominator, "attrs", {}).get(LOWER_BOUND):
+    if ratios.attrs[UPPER_BOUND]:
         low, p = 0.0, p if mean < 0 else 1.0
     return Ratio(math.exp(mean), low, high, blocks, p)
 

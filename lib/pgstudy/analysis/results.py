@@ -75,7 +75,7 @@ class Results:
     def _plan(self) -> dict[str, Any]:
         """The number of `arms` and `blocks` that were asked for, and why it `stopped` early."""
         return self._store.select(
-            "SELECT json_array_length(arms) AS arms, blocks, stopped FROM experiments"
+            "SELECT json_array_length(arms) AS arms, blocks, stopped, workload FROM experiments"
             " WHERE run_id = ? AND experiment = ?",
             [self._run_id, self.name],
         )[0]

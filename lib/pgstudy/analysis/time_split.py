@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 PARTS = ("user", "system", "I/O wait", "cost delay", "waiting for a CPU", "other waits")
+VACUUM_DELAY = "Timeout:VacuumDelay"
 
 
 class Tick(NamedTuple):
@@ -28,11 +29,7 @@ def _sleep(tick: Tick) -> str | None:
         return "I/O wait"
     if tick.state != "S":
         return None
-    # Before 13 the cost delay has no wait event. Later, a sleeper that shows none, or a file's,
-    # has just woken from that short nap: file I/O itself is state D.
-    if not event or event == "Timeout:VacuumDelay" or event.startswith("IO:DataFile"):
-        return "cost delay"
-    return "other waits"
+    return "cost delay" if event == VACUUM_DELAY else "other waits"
 
 
 def split(ticks: Sequence[Tick], start: float, end: float) -> dict[str, float]:

@@ -11,6 +11,7 @@ from typing import Literal, TextIO
 
 from pgstudy import workbench
 from pgstudy.errors import InputError
+from pgstudy.host import machine
 
 Part = Literal["releases", "downloads", "fixtures", "datasets", "scratch"]
 # Left free for WAL, logs and the rest of the machine.
@@ -65,7 +66,7 @@ def use() -> TextIO:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=part("scratch")))
+    folder = Path(tempfile.mkdtemp(dir=part("scratch"), prefix=f"{machine.label()}-"))
     folder.chmod(0o755)
     try:
         yield folder
@@ -75,9 +76,9 @@ def scratch() -> Iterator[Path]:
 
 def sweep_scratch() -> None:
     """Remove what killed runs left. Call it only while holding the machine's turn."""
-    for leftover in part("scratch").iterdir():
-        if leftover.is_dir():
-            shutil.rmtree(leftover, ignore_errors=True)
+    # Other machines may share the folder, and take their own turns.
+    for leftover in part("scratch").glob(f"{machine.label()}-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def files_under(folder: str | Path) -> Iterator[os.DirEntry[str]]:

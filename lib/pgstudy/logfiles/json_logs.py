@@ -70,29 +70,36 @@ def _line_values(source: Iterable[str]) -> Iterator[Any]:
                 continue
             except (ValueError, RecursionError):
                 pass
-        # What is left of a damaged record still shows whether it was an entry.
-        if re.search(r'(:\s*"|LOG:  )automatic (aggressive )?(vacuum|analyze)', line):
-            yield {"message": 'LOG:  automatic vacuum of table "cut off'}
-        elif "system usage: " in line:
-            yield {"message": "LOG:  cut off\nsystem usage: "}
+        yield from _remains(line)
+
+
+def _remains(damaged: str) -> Iterator[Any]:
+    """If a damaged record was an entry, one that the assembler will count as cut off."""
+    if re.search(r'(:\s*"|LOG:  )automatic (aggressive )?(vacuum|analyze)', damaged):
+        yield {"message": 'LOG:  automatic vacuum of table "cut off'}
+    elif "system usage: " in damaged:
+        yield {"message": "LOG:  cut off\nsystem usage: "}
 
 
 def _document_values(source: Iterator[str]) -> Iterator[Any]:
     """The objects of an array, or of indented JSON, without holding all of them."""
-    buffer = ""
-    while chunk := "".join(islice(source, 1000 + buffer.count("\n"))):
-        buffer += chunk
+    buffer, ended = "", False
+    while not ended:
+        chunk = "".join(islice(source, 1000 + buffer.count("\n")))
+        buffer, ended, position = buffer + chunk, not chunk, 0
         if len(buffer) > MAX_VALUE_CHARS:
-            raise InputError("a JSON value is damaged, or over the limit of 256 MB")
-        position = 0
+            raise InputError("a JSON value is over the limit of 256 MB")
         while start := _RECORD.search(buffer, position):
             try:
                 value, position = _decoder.raw_decode(buffer, start.start())
-            except ValueError:
-                break
-            yield value
+                yield value
+            except json.JSONDecodeError as error:
+                if not ended and error.pos >= len(buffer.rstrip()):
+                    break  # the rest of it is yet to be read
+                following = _RECORD.search(buffer, start.end())
+                position = following.start() if following else len(buffer)
+                yield from _remains(buffer[start.start() : position])
         buffer = buffer[position:]
-    yield from _line_values([buffer])
 
 
 def _messages(value: Any, time: str) -> Iterator[_Message]:

@@ -7,6 +7,8 @@ import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from pgstudy.errors import InputError
 
 Arm = dict[str, Any]
@@ -37,7 +39,12 @@ def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -
     if taken := RESERVED_AXES & axes.keys():
         raise InputError(f"An axis can't be called {min(taken)!r}. Give it another name.")
     values = [
-        list(dict.fromkeys([axis] if isinstance(axis, str) else axis)) for axis in axes.values()
+        list(
+            dict.fromkeys(
+                _plain(name, value) for value in ([axis] if isinstance(axis, str) else axis)
+            )
+        )
+        for name, axis in axes.items()
     ]
     if (count := math.prod(map(len, values))) > MAX_ARMS:
         raise InputError(
@@ -46,6 +53,16 @@ def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -
         )
     arms = (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*values))
     return [arm for arm in arms if where is None or where(**arm)]
+
+
+def _plain(axis: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str | int | float | None):
+        raise InputError(
+            f"The axis {axis} has a {type(value).__name__}. Use numbers or names, and look "
+            "the rest up by name."
+        )
+    return value
 
 
 def key(arm: Arm) -> str:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
-from pgstudy import progress
+from filelock import FileLock, Timeout
+
+from pgstudy import progress, workbench
 from pgstudy.errors import RunError
 from pgstudy.fingerprint import fingerprint
 from pgstudy.measure import arms, here, on_dask, opening
@@ -18,6 +20,10 @@ from pgstudy.store.journal import Change
 from pgstudy.store.runs import Run
 
 
+def workload_of(function: Callable[..., object], grid: list[Arm], blocks: int) -> str:
+    return fingerprint(function, [arms.key(arm) for arm in grid], blocks)
+
+
 class Conductor:
     def __init__(self, store: Store, run: Run, *, resumed: bool, scheduler: str) -> None:
         self._store = store
@@ -25,6 +31,7 @@ class Conductor:
         self._resumed = resumed
         self._scheduler = scheduler
         self._begun: list[str] = []
+        self._cut_short: set[str] = set()
 
     def _store_run(self) -> None:
         """Not before the first experiment, so that refused input leaves no run behind."""
@@ -32,11 +39,32 @@ class Conductor:
             self._store.write(opening.first_changes(self._run, here=not self._scheduler))
 
     def finish(self) -> None:
+        if self._cut_short:
+            raise RunError(
+                f"{min(self._cut_short)} was cut short. Run its cell again to go on with it."
+            )
         self._store_run()
         self._run.finished_at = runs.now()
         self._store.write([self._run.as_change()])
 
     def conduct(self, function: Callable[..., object], grid: list[Arm], blocks: int) -> None:
+        # Whoever resumes a run that is still going must not measure its trials a second time.
+        lock = FileLock(workbench.report_folder(self._run.run_id) / ".measuring")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress.say(
+                "Waiting: this run is still going elsewhere. `render_only` shows it as it stands."
+            )
+            lock.acquire()
+        try:
+            self._cut_short.add(function.__name__)
+            self._conduct(function, grid, blocks)
+            self._cut_short.remove(function.__name__)
+        finally:
+            lock.release()
+
+    def _conduct(self, function: Callable[..., object], grid: list[Arm], blocks: int) -> None:
         run, name = self._run, function.__name__
         experiment = Experiment(
             run.run_id, name, function, grid, blocks, run.parameters["seed"], run.locations
@@ -47,7 +75,7 @@ class Conductor:
             precision=run.parameters["precision"],
             budget_s=run.parameters["budget_minutes"] * 60,
         )
-        workload = fingerprint(function, keys, blocks)
+        workload = workload_of(function, grid, blocks)
         # A new run needs nothing from the store, so it measures even while that is held.
         if self._resumed or name in self._begun:
             self._recall(name, workload, tally)

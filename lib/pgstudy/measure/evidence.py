@@ -35,6 +35,7 @@ class Evidence:
         self._log_offset = cluster.log.stat().st_size
         log = cluster.read_log(max(0, self._log_offset - 20_000))
         self._checkpointing = log.rfind("checkpoint starting") > log.rfind("checkpoint complete")
+        self._log_start = log[:2000]
         self._before = self._snapshot()
 
     def _children(self) -> list[tuple[psutil.Process, str]]:
@@ -81,6 +82,7 @@ class Evidence:
             "checkpoint": self._checkpointing
             or bool(re.search("checkpoint starting:(?!.*force)", log)),
             "autovacuum": bool(re.search("LOG: +automatic ", log)),
+            "unseen events (the log is redirected)": "Future log output will" in self._log_start,
             "CPU steal": metrics["steal_s"] > max(STEAL_SHARE * seconds, LEAST_SECONDS),
             "other programs": metrics["other_user_s"]
             > max(OTHER_WORK_SHARE * seconds, LEAST_SECONDS),

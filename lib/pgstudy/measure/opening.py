@@ -28,7 +28,7 @@ def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Ru
         started_at=runs.now(),
         parameters=declaration.check(values, labeller),
         builds={},
-        locations=labeller.versions | labeller.servers | labeller.logs,
+        locations=labeller.versions | labeller.servers | labeller.files,
     )
     if notebook := os.environ.get(workbench.NOTEBOOK_VARIABLE) or os.environ.get(
         "JPY_SESSION_NAME"

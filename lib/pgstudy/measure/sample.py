@@ -1,17 +1,13 @@
 """One timed step, with its evidence."""
 
 import hashlib
-import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from psycopg.abc import Transformer
 from psycopg.pq.abc import PGresult
 
-
-def without_paths(text: str) -> str:
-    """Stored messages and settings get published, so only a path's last part is kept."""
-    return re.sub(r"(?<![\w/])/(?:[^/\n\"',]+/)+", ".../", text)
+from pgstudy.privacy import without_paths
 
 
 @dataclass

@@ -13,10 +13,11 @@ from psycopg import sql
 from psycopg.adapt import Transformer
 
 from pgstudy.errors import InputError, ServerCrashed, StudyError
-from pgstudy.measure.sample import Sample, without_paths
+from pgstudy.measure.sample import Sample
 from pgstudy.postgres import connections
 from pgstudy.postgres.connections import Connection
 from pgstudy.postgres.versions import major
+from pgstudy.privacy import without_paths
 
 Statement = str | sql.Composable
 COPY_CHUNK_BYTES = 1 << 18
@@ -92,7 +93,10 @@ class Session:
         """The plan as EXPLAIN's JSON; before 9.0, its text under the key "Text"."""
         if self.major < 9.0:
             return {"Text": [line for (line,) in self.execute(f"EXPLAIN {statement}")]}
-        plan = self.value(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {statement}")
+        explain = self._encoded(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {statement}")
+        with self._explaining("EXPLAIN"):
+            # The extended protocol refuses a second statement, which would really be run.
+            [(plan,)] = self._connection.execute(explain, binary=True)
         return dict((json.loads(plan) if isinstance(plan, str) else plan)[0])
 
     def timed(
@@ -154,6 +158,9 @@ class Session:
     def _explained(self, error: psycopg.Error, what: str) -> StudyError:
         if self._connection.broken:
             return ServerCrashed(f"the connection was lost during {what!r}")
+        # Out of resources, cancelled, an I/O error or a bug: the server's failure, not the SQL's.
+        if (error.sqlstate or "")[:2] in ("53", "57", "58", "XX"):
+            return ServerCrashed(f"the server gave up on {what!r}: {error}")
         return InputError(f"{what!r} failed. The server says:\n{error}")
 
 

@@ -18,12 +18,13 @@ from pgstudy.host import counters, machine, page_cache, programs
 from pgstudy.measure.arms import Arm, describe
 from pgstudy.measure.local import NOT_COLD, Cache, Postgres, start_with
 from pgstudy.measure.rig import Rig
-from pgstudy.measure.sample import Sample, without_paths
+from pgstudy.measure.sample import Sample
 from pgstudy.measure.session import Session
 from pgstudy.postgres import user_servers
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.fixtures import Fixture
 from pgstudy.postgres.settings import Settings
+from pgstudy.privacy import without_paths
 from pgstudy.store.journal import Rows
 
 
@@ -57,7 +58,7 @@ class Trial:
         build = self._rig.build(version)
         self._release = build.label
         with self._rig.fresh_copy(fixture or Fixture(), build) as folder:
-            cluster = Cluster(build, folder, settings)
+            cluster = Cluster(build, folder, self._with_paths(settings or {}))
             try:
                 pg = Postgres(cluster, self._samples, self._rig.build, start_with(cluster, cache))
                 try:
@@ -68,6 +69,11 @@ class Trial:
             finally:
                 # The next trial restores the files, so a checkpoint would be wasted.
                 cluster.stop(clean=False)
+
+    def _with_paths(self, settings: Settings) -> Settings:
+        """Put back the paths that a `Settings` parameter has labels for."""
+        paths = {label: at for label, at in self._rig.locations.items() if ".../" in label}
+        return {name: paths.get(str(value), value) for name, value in settings.items()}
 
     @contextmanager
     def server(self, server: str) -> Iterator[Session]:
@@ -95,7 +101,9 @@ class Trial:
 
     def add(self, step: str, seconds: float, **metrics: Any) -> Sample:
         """Keep a time that something else took, such as pgbench or the server's log."""
-        self._samples.append(Sample(step, seconds, metrics=metrics, _release=self._release))
+        self._samples.append(
+            Sample(str(step), float(seconds), metrics=metrics, _release=self._release)
+        )
         return self._samples[-1]
 
     def record(self, name: str, value: Any) -> None:

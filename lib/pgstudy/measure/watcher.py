@@ -83,12 +83,17 @@ class Watcher:
         return row[0] if row else None
 
     def _wait_event(self, pid: int) -> str | None:
-        if not self._has_events:
-            return None
-        row = self._connection.execute(
-            "SELECT wait_event_type || ':' || wait_event FROM pg_stat_get_activity(%s)", [pid]
-        ).fetchone()
-        return row[0] if row else None
+        event = "wait_event_type || ':' || wait_event" if self._has_events else "NULL"
+        asked = (
+            f"SELECT {event}, query ~* '^\\s*(autovacuum:|vacuum|analyze)' FROM "
+            "pg_stat_get_activity(%s)"
+        )
+        found, vacuuming = self._connection.execute(asked, [pid]).fetchone() or (None, False)
+        # Before 13 the cost delay has no event. Later, a sleeping vacuum that shows none, or a
+        # file's, has just woken from that short nap: file I/O itself is state D.
+        if vacuuming and (not found or found.startswith("IO:DataFile")):
+            return time_split.VACUUM_DELAY
+        return str(found) if found else None
 
     def _tick(self, pid: int) -> Tick:
         status = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()

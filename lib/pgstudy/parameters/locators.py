@@ -6,6 +6,7 @@ from pathlib import Path
 from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.versions import RELEASE
+from pgstudy.privacy import without_paths
 
 
 class Checker:
@@ -36,6 +37,9 @@ class Checker:
         sources.expand([located])
         return located
 
+    def setting(self, value: str) -> str:
+        return value
+
 
 class Labeller(Checker):
     """Gives each a label with no path or host name in it, and keeps where it is."""
@@ -44,7 +48,7 @@ class Labeller(Checker):
         super().__init__(folders)
         self.versions: dict[str, str] = {}
         self.servers: dict[str, str] = {}
-        self.logs: dict[str, str] = {}
+        self.files: dict[str, str] = {}
 
     def version(self, wanted: str) -> str:
         if RELEASE.fullmatch(wanted):
@@ -58,7 +62,11 @@ class Labeller(Checker):
         return _numbered(self.servers, "server", super().server(server))
 
     def log(self, source: str) -> str:
-        return _numbered(self.logs, "log", super().log(source))
+        return _numbered(self.files, "log", super().log(source))
+
+    def setting(self, value: str) -> str:
+        public = without_paths(value)
+        return value if public == value else _numbered(self.files, f"{public}, path", value)
 
 
 def _numbered(known: dict[str, str], kind: str, location: str) -> str:

@@ -17,8 +17,8 @@ from pgstudy.postgres.versions import RELEASE, major
 class Build:
     bin: Path
     release: str
-    # A release's number; for a bin folder, also a digest of the server, so that a
-    # recompiled build is another build.
+    # A release's number; for a bin folder, also a digest of the server, its modules and
+    # pgbench, so that a recompiled build is another build.
     label: str
 
     @classmethod
@@ -38,8 +38,19 @@ class Build:
             release = re.findall(r"\(PostgreSQL\) (\d[\w.]*)", banner)[0]
         except (OSError, RunError, IndexError) as error:
             raise InputError(f"The `postgres` in {folder} gives no version: {error}") from None
-        digest = hashlib.sha256((folder / "postgres").read_bytes()).hexdigest()[:6]
-        return cls(folder, release, f"{release}-{digest}")
+        unlabelled, digest = cls(folder, release, release), hashlib.sha256()
+        modules = unlabelled._files_in("--pkglibdir", "*.so")
+        for file in [folder / "postgres", *folder.glob("pgbench"), *modules]:
+            digest.update(file.read_bytes())
+        return cls(folder, release, f"{release}-{digest.hexdigest()[:6]}")
+
+    def _files_in(self, folder_option: str, pattern: str) -> list[Path]:
+        """Files in a folder that pg_config names; none if the build has no pg_config."""
+        try:
+            folder = Path(self.run("pg_config", folder_option).strip())
+        except (InputError, RunError):
+            return []
+        return sorted(file for file in folder.glob(pattern) if file.is_file())
 
     @property
     def major(self) -> float:
@@ -63,10 +74,12 @@ class Build:
         except (InputError, RunError, ValueError):
             return described | {"options": None, "assertions": None, "optimisation": None}
         options = [word for word in configure if word.startswith("--") and "/" not in word]
+        # A Meson build reports neither its options nor its optimisation, but has this header.
+        headers = self._files_in("--includedir", "pg_config.h")
+        asserting = any(b"\n#define USE_ASSERT_CHECKING" in h.read_bytes() for h in headers)
         levels = [flag for flag in flags if re.fullmatch(r"-O\w*", flag)]
         return described | {
             "options": options,
-            "assertions": "--enable-cassert" in options,
-            # A Meson build reports neither its options nor its optimisation level.
+            "assertions": "--enable-cassert" in options or asserting,
             "optimisation": levels[-1] if levels else "-O0" if configure else None,
         }

@@ -13,6 +13,8 @@ from pgstudy.postgres.versions import RELEASE, major, release_key
 from pgstudy.progress import say
 
 OFFER_KEEPS_S = 24 * 3600
+# A dead network may take a minute to say so, which is too long to spend on each version.
+RETRY_AFTER_S = 600
 # Written last, so a release whose install was cut short is never used.
 COMPLETE = ".complete"
 RELEASE_MB = 300
@@ -58,6 +60,9 @@ def resolve(wanted: str) -> str:
     cached = _matching(wanted, installed())
     if wanted in cached:
         return wanted
+    offline = cache.part("downloads") / "offline"
+    if cached and offline.exists() and time.time() - offline.stat().st_mtime < RETRY_AFTER_S:
+        return cached[-1]
     purpose = f"get PostgreSQL {wanted}, which is not cached,"
     try:
         offer = on_offer(purpose)
@@ -67,6 +72,7 @@ def resolve(wanted: str) -> str:
                 return release
             offer.remove(release)
     except RunError:
+        offline.touch()
         if not cached:
             raise
     if cached:

@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote
 
 import psycopg
 from psycopg import sql
@@ -15,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from pgstudy.errors import InputError
 from pgstudy.postgres import connections
 from pgstudy.postgres.connections import Connection
+from pgstudy.privacy import holds_password
 from pgstudy.progress import say
 
 CONNECT_TIMEOUT_S = 10
@@ -26,8 +26,7 @@ SCHEMA_COMMENT = "Scratch schema of a pgstudy run. `pgstudy clean --server` remo
 def as_conninfo(server: str) -> str:
     """A connection string, URI or service name as libpq takes it. Never echoes its input."""
     conninfo = f"service={server}" if re.fullmatch(r"[\w.-]+", server) else server
-    # Looked for in the text, since a badly quoted password may parse as something else.
-    if re.search(r"password\s*=|://[^/@]*:[^@]*@", unquote(conninfo), re.IGNORECASE):
+    if holds_password(conninfo):
         raise InputError(
             "A connection string holds a password, which would be saved with the notebook. Take "
             "it out, and give it in PGPASSWORD, the password file or a service file."

@@ -1,6 +1,7 @@
 """The parts that every report has: verdicts, what went wrong, and the set-up."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -46,8 +47,13 @@ def tally(judged: Sequence[Claim]) -> None:
         show.text(f"Claims, each judged below: {show.listed(parts)}.")
 
 
-def troubles(run: Run, experiments: Sequence[Results]) -> None:
+def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, str]) -> None:
+    """`workloads` has the fingerprints of the experiments that were only rendered."""
     warnings = []
+    # Fingerprints of bytecode only compare within one minor release of Python.
+    same_python = run.libraries.get("python", "").split(".")[:2] == list(
+        map(str, sys.version_info[:2])
+    )
     if not run.finished_at:
         warnings.append("This run is unfinished, and is shown as it stands.")
     for build in {build["release"]: build for build in run.builds.values()}.values():
@@ -63,6 +69,12 @@ def troubles(run: Run, experiments: Sequence[Results]) -> None:
             )
     for experiment in experiments:
         warnings += _failures(experiment)
+        measured = experiment._plan["workload"]
+        if same_python and workloads.get(experiment.name, measured) != measured:
+            warnings.append(
+                f"The code of '{experiment.name}' has changed since it was measured. The "
+                "times are those of the earlier code."
+            )
     for warning in warnings[:MOST_WARNINGS]:
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:

@@ -38,7 +38,8 @@ class Journal:
         entry = self.folder / f"{time.time_ns():020}-{os.getpid()}.v{FORMAT}.json"
         partial = entry.with_suffix(".partial")
         try:
-            partial.write_text(json.dumps(changes), encoding="utf-8")
+            # A file name may hold bytes that are no text, which the store would refuse.
+            partial.write_text(json.dumps(changes, ensure_ascii=False), "utf-8", errors="replace")
             page_cache.flush([partial])
             partial.rename(entry)
         finally:

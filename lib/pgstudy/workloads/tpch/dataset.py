@@ -4,7 +4,7 @@ import functools
 import sysconfig
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from pgstudy.progress import say
 from pgstudy.store.database import Database
 from pgstudy.store.schema import STORAGE_VERSION
 from pgstudy.workloads.tpch.answers import Answer
-from pgstudy.workloads.tpch.statements import TABLES, query, statements
+from pgstudy.workloads.tpch.statements import LOAD_FILES, TABLES, query, statements
 
 # Measured at scale factor 1, and rounded up.
 FILES_MB = 1400
@@ -32,6 +32,10 @@ class Dataset:
     """Nothing is generated until a trial or a recipe needs it."""
 
     scale_factor: float
+    # So that a fixture whose recipe uses this dataset is rebuilt when the SQL files change.
+    _sql: str = field(
+        default_factory=lambda: repr([statements(name) for name in LOAD_FILES]), repr=False
+    )
 
     @property
     def _home(self) -> Path:

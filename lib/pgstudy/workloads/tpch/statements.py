@@ -5,10 +5,11 @@ from decimal import Decimal
 from importlib.resources import files
 
 TABLES = ("region", "nation", "supplier", "customer", "part", "partsupp", "orders", "lineitem")
+LOAD_FILES = ("schema", "primary_keys", "indexes", "covering_indexes", "foreign_keys")
 
 
 def statements(name: str) -> list[str]:
-    """Those of schema, primary_keys, indexes, covering_indexes or foreign_keys."""
+    """Those in one of `LOAD_FILES`."""
     text = files(__package__).joinpath(f"sql/{name}.sql").read_text(encoding="utf-8")
     return [part.strip() for part in re.sub(r"(?m)^--.*\n", "", text).split(";") if part.strip()]
 

@@ -159,6 +159,22 @@ def test_a_run_in_which_every_server_crashed_fails(measure):
         measure(crash, crashes=[True])
 
 
+def test_a_standby_that_fell_behind_a_checkpoint_catches_up(measure):
+    def follow(trial, version):
+        with trial.postgres(version) as pg, pg.standby() as standby:
+            standby.catch_up()
+            sender = psutil.Process(pg.value("SELECT pid FROM pg_stat_replication"))
+            sender.suspend()
+            for number in range(3):
+                pg.execute(f"CREATE TABLE t{number} AS SELECT 7; SELECT pg_switch_wal()")
+                pg.execute("CHECKPOINT")
+            sender.resume()
+            standby.catch_up()
+            trial.record("seen", standby.value("TABLE t2"))
+
+    assert list(measure(follow).facts("seen").value) == [7]
+
+
 def test_a_checkpoint_during_a_step_is_flagged(measure):
     def write(trial, version):
         with trial.postgres(

@@ -202,6 +202,7 @@ class Postgres(Session):
 class Standby(Session):
     def __init__(self, cluster: Cluster, primary: Postgres) -> None:
         super().__init__(cluster.connect(), cluster.build.label, primary._samples)
+        self._cluster = cluster
         self._primary = primary
 
     def catch_up(self) -> None:
@@ -212,8 +213,11 @@ class Standby(Session):
         name = "wal_replay_lsn" if self.major >= 10 else "xlog_replay_location"
         deadline = time.monotonic() + CATCH_UP_TIMEOUT_S
         while _as_bytes(self.value(f"SELECT pg_last_{name}()::text"), self.major) < target:
-            if time.monotonic() > deadline:
-                raise ServerCrashed("the standby did not catch up within an hour")
+            if (
+                time.monotonic() > deadline
+                or "has already been removed" in self._cluster.read_log()
+            ):
+                raise ServerCrashed(f"the standby can't catch up: {self._cluster.last_words()}")
             time.sleep(0.005)
 
 

@@ -1,6 +1,7 @@
 """A throwaway cluster: init, start, stop. It listens on a private socket only."""
 
 import re
+import secrets
 import signal
 import subprocess
 import tempfile
@@ -66,6 +67,12 @@ class Cluster:
     def init_as_standby(self, primary: "Cluster") -> None:
         self._make_data_directory()
         source = ["-h", str(primary.socket_folder), "-p", str(PORT), "-U", SUPERUSER]
+        if self.build.major >= 9.6:
+            # Without a slot, a checkpoint may recycle WAL that the standby has yet to fetch.
+            slot = f"standby_{secrets.token_hex(4)}"
+            with primary.connect() as connection:
+                connection.execute("SELECT pg_create_physical_replication_slot(%s)", [slot])
+            source += ["-S", slot]
         self.build.run("pg_basebackup", "-D", self.data, *source, "-R", "-Xstream", "-cfast")
 
     def _make_data_directory(self) -> None:

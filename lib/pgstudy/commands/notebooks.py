@@ -43,7 +43,7 @@ def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Art
     os.environ["PGSTUDY_DATA"] = str(workbench.data_folder())
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_MININTERVAL", LOG_INTERVAL_S)
-    for chatty in ("papermill", "traitlets"):
+    for chatty in ("papermill", "traitlets", "asyncio"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     # SIGINT too, which a shell's background job would otherwise ignore.
     for stop in (signal.SIGINT, signal.SIGTERM):

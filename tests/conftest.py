@@ -19,6 +19,14 @@ settings.load_profile("seeded")
 KEPT = {name: cache.part(name) for name in ("releases", "downloads")}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture run in one process, so that it is made once."""
+    for item in items:
+        for name in {"smoke", "odd_run", "server"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(name))
+
+
 def make_cache(folder, keep=tuple(KEPT)):
     folder.mkdir(parents=True)
     for name in keep:

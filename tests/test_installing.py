@@ -48,7 +48,9 @@ def test_the_conda_environment_runs_the_study_with_plain_papermill(tmp_path, dat
     conda = program("micromamba", "mamba", "conda")
     # A copy, since the environment's editable install points into it.
     clone = shutil.copytree(
-        REPOSITORY, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "reports", "results.*")
+        REPOSITORY,
+        tmp_path / "clone",
+        ignore=shutil.ignore_patterns(".*", "reports", "results.duckdb"),
     )
     prefix = tmp_path / "environment"
     execute([conda, "env", "create", "-y", "-q", "-p", prefix, "-f", "environment.yml"], cwd=clone)

@@ -64,7 +64,7 @@ def test_names_stay_text_in_the_markdown_and_the_front_matter(to, odd_run, tmp_p
     render = mistune.create_markdown(escape=False, plugins=["table"])
     description = (
         BeautifulSoup(render(fields["description"]), "html.parser").text
-        if to == "quarto"
+        if to != "hugo"
         else fields["description"]
     )
     assert re.match(r"\*q\*: a\|b .* <script>, at", description)

@@ -40,7 +40,7 @@ def publish(wanted: str, to: str, out: Path, notebook: Path | None, overwrite: b
 
 
 def _notebook_of(run: Run) -> Path:
-    """This workbench's copy if it has one, since that is the one that a writer edits."""
+    """The notebook that ran; but for a bundled one, the copy that a writer has made to edit."""
     own = workbench.root() / "notebooks" / f"{run.study}.ipynb"
     used = Path(run.locations.get(workbench.NOTEBOOK_LABEL, own))
     if used.is_file() and not used.is_relative_to(workbench.BUNDLED / "notebooks"):

@@ -1,6 +1,7 @@
 """Talks to conda-forge. It runs as a program, since a kernel already has an event loop."""
 
 import asyncio
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +35,11 @@ async def main(downloads: Path, action: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    failure = ""
     try:
         asyncio.run(main(Path(sys.argv[1]), *sys.argv[2:]))
     except Exception as error:
-        sys.exit(str(error) or type(error).__name__)
+        failure = str(error) or type(error).__name__
+    print(failure, flush=True)
+    # Not by returning: rattler's threads now and then crash an interpreter that is shutting down.
+    os._exit(bool(failure))

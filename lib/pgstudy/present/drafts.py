@@ -28,16 +28,18 @@ class Generator:
     front_matter: Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def _hide_from_hugo(code: str) -> str:
-    code = re.sub(r"\{\{([<%])(.*?)([>%])\}\}", r"{{\1/*\2*/\3}}", code, flags=re.DOTALL)
-    # Hugo has no escape for a shortcode that is never closed; a word joiner is invisible.
-    return re.sub(r"\{\{(?=[<%](?!/\*))", "{{\u2060", code)
+def _hide_shortcodes(code: str, openers: str, escaped: str) -> str:
+    """Neither generator can escape a shortcode that is never closed; a word joiner hides it."""
+    return re.sub(
+        rf"\{{\{{([{openers}])(?:([^{{\n]*?)([>%])\}}\}})?",
+        lambda found: found.expand(escaped if found[3] else "{{\u2060\\1"),
+        code,
+    )
 
 
-def _quarto_front_matter(fields: dict[str, Any]) -> dict[str, Any]:
-    # Quarto reads these two as Markdown. With no engine, nothing in a code block is run.
-    texts = {name: escape(fields[name]) for name in ("title", "description")}
-    return fields | texts | {"categories": list(fields["tags"]), "engine": "markdown"}
+def _as_markdown(fields: dict[str, Any]) -> dict[str, Any]:
+    """Quarto, and the SEO tag of Jekyll's themes, read these two as Markdown."""
+    return fields | {name: escape(fields[name]) for name in ("title", "description")}
 
 
 GENERATORS = {
@@ -46,7 +48,7 @@ GENERATORS = {
         assets="content/posts/{slug}",
         link=lambda folder, name: name,
         image=lambda link, alt: f"![{alt}]({link})",
-        literal=_hide_from_hugo,
+        literal=lambda code: _hide_shortcodes(code, "<%", r"{{\1/*\2*/\3}}"),
         front_matter=dict,
     ),
     "quarto": Generator(
@@ -54,8 +56,11 @@ GENERATORS = {
         assets="posts/{slug}",
         link=lambda folder, name: name,
         image=lambda link, alt: f'![]({link}){{fig-alt="{alt}"}}',
-        literal=lambda code: re.sub(r"\{\{<.*?>\}\}", r"{\g<0>}", code, flags=re.DOTALL),
-        front_matter=_quarto_front_matter,
+        literal=lambda code: _hide_shortcodes(code, "<", r"{\g<0>}"),
+        # With no engine, nothing in a code block is run.
+        front_matter=lambda fields: (
+            _as_markdown(fields) | {"categories": list(fields["tags"]), "engine": "markdown"}
+        ),
     ),
     "jekyll": Generator(
         post="_drafts/{slug}.md",
@@ -63,7 +68,7 @@ GENERATORS = {
         link=lambda folder, name: f"{{{{ site.baseurl }}}}/{folder}/{name}",
         image=lambda link, alt: f"![{alt}]({link})",
         literal=lambda code: re.sub(r"\{[{%]", r'{{ "\g<0>" }}', code),
-        front_matter=lambda fields: {"layout": "post", **fields},
+        front_matter=lambda fields: {"layout": "post", **_as_markdown(fields)},
     ),
 }
 

@@ -78,6 +78,7 @@ CONTAINERS = {
     "verbose": stderr_lines("[7]: [3-1] user=,db= ", "00000: "),
     "tabs in the prefix": stderr_lines("1740888611.120\t7\t"),
     "blank lines": (f"{line}\n" for line in stderr_lines()),
+    "pasted from a web page": (line.replace(" ", "\xa0") for line in stderr_lines()),
     "csvlog": csv_text(),
     "jsonlog": map(json.dumps, STRUCTURED),
     "syslog": syslog_lines("Mar  2 04:10:{chunk:02} db postgres[7]: [{number}-{chunk}] "),

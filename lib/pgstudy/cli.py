@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that help and refusals are quick."""
 
 import errno
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -202,6 +203,8 @@ def _fail(message: object, status: int) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(exit_on_error=False, print_error=False)
     except CycloptsError as error:

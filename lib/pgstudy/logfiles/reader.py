@@ -30,7 +30,8 @@ def _lines(text: TextIO) -> Iterator[str]:
     for line in iter(partial(text.readline, MAX_LINE_CHARS), ""):
         if len(line) == MAX_LINE_CHARS:
             raise InputError("a line is over the limit of 64 MB")
-        yield line
+        # Lines pasted from a mail or a web page often have no-break spaces.
+        yield line if line.isascii() else line.replace("\xa0", " ")
 
 
 def parse(text: str) -> list[Entry]:

@@ -6,6 +6,7 @@ leave a cell out, and `if:NAME` and `unless:NAME` keep it by whether that parame
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from bs4 import BeautifulSoup
@@ -46,6 +47,7 @@ class Article:
             for output in cell.get("outputs", ()):
                 part.extend(_blocks(output))
         article.title = article.title or run.study
+        article.body = _without_empty_sections(article.body)
         return article
 
     @property
@@ -59,6 +61,20 @@ class Article:
     def description(self) -> str:
         first = (block.items[0] for block in self.findings if isinstance(block, blocks.Bullets))
         return next(first, self.title)
+
+
+def _without_empty_sections(body: list[Block]) -> list[Block]:
+    """Drop each bare heading whose cells had nothing to show in this run."""
+
+    def depth(block: Block) -> int:
+        text = block.markdown if isinstance(block, Prose) else ""
+        return len(text) - len(text.lstrip("#"))
+
+    def is_empty(block: Block, following: Block) -> bool:
+        bare = isinstance(block, Prose) and "\n" not in block.markdown
+        return bare and 0 < depth(following) <= depth(block)
+
+    return [a for a, b in pairwise(body) if not is_empty(a, b)] + body[-1:]
 
 
 def _wanted(tags: set[str], parameters: Mapping[str, Any]) -> bool:

@@ -58,8 +58,8 @@ def cli(*arguments, **options):
 def refusal(*arguments, **options):
     """The one message with which a command refuses its input."""
     done = cli(*arguments, status=2, **options)
-    assert "Traceback" not in done.stderr
-    assert done.stderr.count("pgstudy: ") == 1
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.stderr.count("pgstudy: ") == 1, done.stderr
     return done.stderr.partition("pgstudy: ")[2]
 
 

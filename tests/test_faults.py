@@ -33,9 +33,9 @@ def pause(phase, pg=None):
         pathlib.Path(os.environ["PAUSED"]).touch()
         pg.timed("sleep", "SELECT pg_sleep(600)") if pg else time.sleep(600)
 
-def apply_and_pause(db, change, apply=database._apply):
-    apply(db, change)
-    if change.key.get("block") == 2:
+def apply_and_pause(db, changes, apply=database._apply):
+    apply(db, changes)
+    if changes[0].key.get("block") == 2:
         pause("store write")
 
 database._apply, database.BATCH_S = apply_and_pause, 0

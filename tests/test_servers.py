@@ -224,6 +224,18 @@ def test_a_bin_folder_goes_by_a_label_and_a_recompiled_one_is_another_build(room
         Study("test", run="latest")
 
 
-def test_a_run_that_will_not_fit_is_refused_with_its_size(data):
+def test_a_run_that_will_not_fit_is_refused_with_its_size(measure, own_cache):
+    def nothing(pg):
+        pass
+
+    def cache_it(trial, version):
+        with trial.postgres(version, fixture=Fixture(nothing)):
+            pass
+
+    own_cache()
+    huge = [Fixture(nothing, size_mb=1e9)]
     with pytest.raises(InputError, match=r"needs about 2,000,000\.\d GB"):
-        Study("test", versions=["18"]).require_disk([Fixture(load, size_mb=1e9)], ["18"])
+        Study("test", versions=["18"]).require_disk(huge, ["18"])
+    measure(cache_it)
+    with pytest.raises(InputError, match=r"needs about 1,000,000\.\d GB"):  # only its copy
+        Study("test", versions=["18"]).require_disk(huge, ["18"])

@@ -10,10 +10,11 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nbformat
 import papermill
+from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from papermill.execute import remove_error_markers
 
@@ -36,6 +37,16 @@ class _LineByLine:
 
     def flush(self) -> None:
         sys.stderr.flush()
+
+
+def _kernel_that_logs_to(log: IO[str]) -> type[AsyncKernelManager]:
+    """Jupyter interrupts a kernel before it stops it, and a busy one then prints a traceback."""
+
+    class Manager(AsyncKernelManager):
+        async def start_kernel(self, **options: Any) -> None:
+            await super().start_kernel(**options, stdout=log, stderr=log)
+
+    return Manager
 
 
 def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Article, Path]:
@@ -70,7 +81,10 @@ def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Art
 
 def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
     """The executed notebook, and the reason if it ended by `study.fail`."""
-    with tempfile.TemporaryDirectory(prefix="pgstudy-", dir="/tmp") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="pgstudy-", dir="/tmp") as folder,
+        tempfile.TemporaryFile("w+", errors="replace") as kernel_log,
+    ):
         # Under plain names, since papermill reads braces in a path as fields to fill in.
         source, output = Path(folder, "study.ipynb"), Path(folder, "report.ipynb")
         shutil.copyfile(notebook, source)
@@ -81,6 +95,7 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
                 output,
                 parameters,
                 kernel_name="python3",
+                kernel_manager_class=_kernel_that_logs_to(kernel_log),
                 language="python",
                 progress_bar=False,
                 stderr_file=sys.stderr if sys.stderr.isatty() else _LineByLine(),
@@ -94,7 +109,9 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
                 raise _as_ours(error, notebook) from None
             failure = error.evalue
         except DeadKernelError:
-            raise RunError("The notebook's kernel died.") from None
+            kernel_log.seek(0)
+            last_words = kernel_log.read()[-1000:]
+            raise RunError(f"The notebook's kernel died. {last_words}".strip()) from None
         return remove_error_markers(nbformat.read(output, as_version=4)), failure
 
 

@@ -81,13 +81,18 @@ def sweep_scratch() -> None:
         shutil.rmtree(leftover, ignore_errors=True)
 
 
-def files_under(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from files_under(entry.path)
-            else:
+def entries_under(folder: Path) -> Iterator[os.DirEntry[str]]:
+    pending = [str(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
                 yield entry
+
+
+def files_under(folder: Path) -> Iterator[os.DirEntry[str]]:
+    return (entry for entry in entries_under(folder) if not entry.is_dir(follow_symlinks=False))
 
 
 def size_mb(folder: Path) -> float:

@@ -28,6 +28,15 @@ def of_process(process: psutil.Process, *, with_exited_children: bool = False) -
     return found
 
 
+def children_of(process: psutil.Process) -> list[psutil.Process]:
+    # psutil finds them by reading every process of the machine, which takes milliseconds.
+    listing = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    try:
+        return [psutil.Process(int(pid)) for pid in listing.read_text().split()]
+    except (OSError, psutil.NoSuchProcess):
+        return process.children()
+
+
 def of_machine() -> Counters:
     cpu = psutil.cpu_times()
     return {"user_s": cpu.user + cpu.nice, "steal_s": getattr(cpu, "steal", 0.0)}

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ def _read(path: str | Path) -> str | None:
         return None
 
 
+@cache
 def label() -> str:
     identity = f"{_read('/etc/machine-id')} {platform.node()}"
     return "machine-" + hashlib.sha256(identity.encode()).hexdigest()[:6]

@@ -4,12 +4,15 @@ import ctypes
 import mmap
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 # A cluster is cold when less than this share of its pages is in memory.
 COLD_BELOW = 0.01
+# The kernel takes milliseconds to drop a file this large, which other threads can wait for.
+_SLOW_TO_EVICT_BYTES = 4 << 20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -44,35 +47,48 @@ def flush(files: Iterable[str | Path]) -> None:
             os.fsync(descriptor)
 
 
-def evict(files: Iterable[str | Path]) -> float:
-    """Drop the files from the page cache, and return the share that is still resident."""
+def _evict_one(path: str | Path, size: int) -> int:
+    """Returns the pages that stay."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # Most of a cluster's small files have not been read since they were last evicted.
+        if size < _SLOW_TO_EVICT_BYTES and not _resident_pages(descriptor, size):
+            return 0
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        if not _resident_pages(descriptor, size):
+            return 0
+        # Dirty pages stay until they are written. Syncing clean files would cost a flush each.
+        os.fsync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        return _resident_pages(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def evict(sizes: Mapping[str, int]) -> float:
+    """Drop files, given with their sizes, from the page cache. Returns the share that stays."""
     if not hasattr(os, "posix_fadvise"):
         return 1.0
-    resident = total = 0
-    for path in files:
-        with _opened(path) as descriptor:
-            if not (size := os.fstat(descriptor).st_size):
-                continue
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            if left := _resident_pages(descriptor, size):
-                # Dirty pages stay until they are written. Syncing clean files would cost
-                # a device flush each.
-                os.fsync(descriptor)
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-                left = _resident_pages(descriptor, size)
-            resident += left
-            total += -(-size // mmap.PAGESIZE)
-    return resident / total if total else 0.0
+    large = {path: size for path, size in sizes.items() if size >= _SLOW_TO_EVICT_BYTES}
+    with ThreadPoolExecutor(2) as threads:
+        meanwhile = threads.map(_evict_one, large, large.values())
+        resident = sum(_evict_one(p, size) for p, size in sizes.items() if size and p not in large)
+        resident += sum(meanwhile)
+    return resident / max(1, sum(-(-size // mmap.PAGESIZE) for size in sizes.values()))
 
 
-def fill(files: Iterable[str | Path]) -> None:
+def fill(sizes: Mapping[str, int]) -> None:
     """Read whichever of the files are not wholly in the page cache."""
-    for path in files:
-        with _opened(path) as descriptor:
-            size = os.fstat(descriptor).st_size
-            if size and _resident_pages(descriptor, size) * mmap.PAGESIZE < size:
-                while os.read(descriptor, 1 << 20):
-                    pass
+    for path, size in sizes.items():
+        if size:
+            with _opened(path) as descriptor:
+                if _resident_pages(descriptor, size) * mmap.PAGESIZE < size:
+                    while os.read(descriptor, 1 << 20):
+                        pass
+
+
+def with_sizes(files: Iterable[Path]) -> dict[str, int]:
+    return {str(path): path.stat().st_size for path in files}
 
 
 def can_evict(folder: Path) -> bool:
@@ -80,4 +96,4 @@ def can_evict(folder: Path) -> bool:
     with tempfile.NamedTemporaryFile(dir=folder) as probe:
         probe.write(os.urandom(1 << 18))
         probe.flush()
-        return evict([probe.name]) < COLD_BELOW
+        return evict({probe.name: probe.tell()}) < COLD_BELOW

@@ -41,7 +41,7 @@ class Evidence:
     def _children(self) -> list[tuple[psutil.Process, str]]:
         found = []
         with suppress(psutil.Error):
-            for child in self._postmaster.children():
+            for child in counters.children_of(self._postmaster):
                 try:
                     found.append((child, " ".join(child.cmdline())))
                 except psutil.Error:

@@ -35,17 +35,17 @@ NOT_COLD = (
 )
 
 
-def start_with(cluster: Cluster, cache: Cache) -> dict[str, Any]:
+def start_with(cluster: Cluster, cache: Cache, files: dict[str, int]) -> dict[str, Any]:
     """Start a stopped cluster with its files out of memory or in it. Returns the evidence."""
     if cache not in ("cold", "warm"):
         raise ValueError(f'cache is "cold" or "warm", not {cache!r}')
     state: dict[str, Any] = {}
     if cache == "cold":
-        state["resident_fraction"] = page_cache.evict(cluster.files())
+        state["resident_fraction"] = page_cache.evict(files)
         if state["resident_fraction"] >= page_cache.COLD_BELOW:
             raise TrialSkipped(NOT_COLD)
     else:
-        page_cache.fill(cluster.files())
+        page_cache.fill(files)
     cluster.start()
     return state
 
@@ -77,7 +77,7 @@ class Postgres(Session):
         """Stop, and start cold or warm with a new connection. The data stays."""
         self._connection.close()
         self._cluster.stop()
-        self._cache_state = start_with(self._cluster, cache)
+        self._cache_state = start_with(self._cluster, cache, self._cluster.files())
         self._attach(self._cluster.connect())
 
     def run(
@@ -156,15 +156,14 @@ class Postgres(Session):
 
     def _wal_position(self, which: str = "insert_") -> int:
         name = f"wal_{which}lsn" if self.major >= 10 else f"xlog_{which}location"
-        return _as_bytes(self.value(f"SELECT pg_current_{name}()::text"), self.major)
+        return _as_bytes(self.value(f"SELECT pg_current_{name}()"), self.major)
 
     @cached_property
     def _counts_dirtied_pages(self) -> bool:
-        return self.major >= 9.4 and bool(
-            self.value(
-                "SELECT current_setting('shared_preload_libraries') ~ 'pg_stat_statements'"
-                " AND to_regclass('public.pg_stat_statements') IS NOT NULL"
-            )
+        return (
+            self.major >= 9.4
+            and "pg_stat_statements" in self.value("SHOW shared_preload_libraries")
+            and self.value("SELECT to_regclass('public.pg_stat_statements')") is not None
         )
 
     def _server_counters(self) -> counters.Counters:
@@ -212,7 +211,7 @@ class Standby(Session):
         target = self._primary._wal_position("")
         name = "wal_replay_lsn" if self.major >= 10 else "xlog_replay_location"
         deadline = time.monotonic() + CATCH_UP_TIMEOUT_S
-        while _as_bytes(self.value(f"SELECT pg_last_{name}()::text"), self.major) < target:
+        while _as_bytes(self.value(f"SELECT pg_last_{name}()"), self.major) < target:
             if (
                 time.monotonic() > deadline
                 or "has already been removed" in self._cluster.read_log()

@@ -1,7 +1,7 @@
 """What trials share on one machine while it is theirs: builds and working copies."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ class Rig:
         self._copies: dict[Path, list[WorkingCopy]] = {}
         self._in_use: list[WorkingCopy] = []
         self.seconds_on_recipes = 0.0
+        self.reported_settings: dict[Hashable, dict[str, str]] = {}
 
     @cached_property
     def can_evict(self) -> bool:
@@ -52,8 +53,8 @@ class Rig:
         return build
 
     @contextmanager
-    def fresh_copy(self, fixture: Fixture, build: Build) -> Iterator[Path]:
-        """A folder whose data directory equals the fixture."""
+    def fresh_copy(self, fixture: Fixture, build: Build) -> Iterator[WorkingCopy]:
+        """A copy whose data directory equals the fixture."""
         source = CachedFixture(fixture, build)
         copies = self._copies.setdefault(source.folder, [])
 
@@ -73,7 +74,7 @@ class Rig:
         copy.reset()
         self._in_use.append(copy)
         try:
-            yield copy.folder
+            yield copy
         finally:
             self._in_use.remove(copy)
             copy.drop_additions()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import psycopg
 from psycopg import sql
@@ -84,9 +84,13 @@ class Session:
 
     def copy(self, statement: Statement, source: Path | Iterable[bytes]) -> None:
         """Stream a file or chunks of bytes into a COPY ... FROM STDIN."""
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                self.copy(statement, chunks(file))
+            return
         cursor = self._connection.cursor()
         with self._explaining("COPY"), cursor, cursor.copy(self._encoded(statement)) as copy:
-            for chunk in _chunks(source) if isinstance(source, Path) else source:
+            for chunk in source:
                 copy.write(chunk)
 
     def explain(self, statement: str, *options: str) -> dict[str, Any]:
@@ -164,6 +168,5 @@ class Session:
         return InputError(f"{what!r} failed. The server says:\n{error}")
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, COPY_CHUNK_BYTES), b"")
+def chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, COPY_CHUNK_BYTES), b"")

@@ -31,8 +31,9 @@ from pgstudy.store.journal import Rows
 class Trial:
     """What a measuring function gets. `block` counts from 1."""
 
-    def __init__(self, rig: Rig, block: int) -> None:
+    def __init__(self, rig: Rig, block: int, arm: str) -> None:
         self.block = block
+        self._arm = arm
         self._rig = rig
         self._samples: list[Sample] = []
         self._facts: list[tuple[str, str]] = []
@@ -57,13 +58,18 @@ class Trial:
             self.skip(NOT_COLD)
         build = self._rig.build(version)
         self._release = build.label
-        with self._rig.fresh_copy(fixture or Fixture(), build) as folder:
-            cluster = Cluster(build, folder, self._with_paths(settings or {}))
+        with self._rig.fresh_copy(fixture or Fixture(), build) as copy:
+            cluster = Cluster(build, copy.folder, self._with_paths(settings or {}))
             try:
-                pg = Postgres(cluster, self._samples, self._rig.build, start_with(cluster, cache))
+                cache_state = start_with(cluster, cache, copy.files)
+                pg = Postgres(cluster, self._samples, self._rig.build, cache_state)
                 try:
                     yield pg
-                    self._settings = pg._settings()
+                    # An arm's server reports the same in every block, so it is asked once.
+                    alike = self._arm, copy.folder, tuple(cluster.settings.items())
+                    if alike not in self._rig.reported_settings:
+                        self._rig.reported_settings[alike] = pg._settings()
+                    self._settings = self._rig.reported_settings[alike]
                 finally:
                     pg._connection.close()
             finally:
@@ -88,7 +94,7 @@ class Trial:
     def step(self, name: str, *, cold: Iterable[Path] = ()) -> Iterator[Sample]:
         """Time work done in this process, after evicting the files in `cold`."""
         sample = Sample(name, _release=self._release)
-        if files := list(cold):
+        if files := page_cache.with_sizes(cold):
             sample.metrics["resident_fraction"] = page_cache.evict(files)
             if sample.metrics["resident_fraction"] >= page_cache.COLD_BELOW:
                 self.skip(NOT_COLD)
@@ -137,7 +143,7 @@ def _as_json(value: Any) -> str:
 
 def run_trial(rig: Rig, function: Callable[..., object], arm: Arm, key: Mapping[str, Any]) -> Rows:
     """Run one arm, and return its rows for the store. `key` says which trial it is."""
-    trial = Trial(rig, key["block"])
+    trial = Trial(rig, key["block"], key["arm"])
     # A fixture is built once, so its time would mislead a budget.
     started_at, started = datetime.now(UTC), time.perf_counter() - rig.seconds_on_recipes
     status, reason = "ok", None

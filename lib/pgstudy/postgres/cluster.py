@@ -139,8 +139,9 @@ class Cluster:
         with connections.without_libpq_environment():
             return connections.connect(**self.address)
 
-    def files(self) -> list[str]:
-        return [entry.path for entry in cache.files_under(self.data)]
+    def files(self) -> dict[str, int]:
+        """Each file's path and size."""
+        return {entry.path: entry.stat().st_size for entry in cache.files_under(self.data)}
 
     def read_log(self, offset: int = 0) -> str:
         with self.log.open("rb") as log:

@@ -1,16 +1,15 @@
 """Fixtures: data directories that are built once per build and recipe, and then cached."""
 
 import json
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pgstudy.errors import RunError
 from pgstudy.fingerprint import fingerprint
 from pgstudy.host import cache, page_cache
+from pgstudy.postgres import wal
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.settings import Settings, portable_settings
@@ -41,15 +40,16 @@ class Fixture:
     read_only: bool = False
 
 
-def manifest_of(data: Path) -> Manifest:
-    prefix = len(str(data)) + 1
-    return {
-        entry.path[prefix:]: (
-            (status := entry.stat(follow_symlinks=False)).st_size,
-            status.st_mtime_ns,
-        )
-        for entry in cache.files_under(data)
-    }
+def survey(data: Path) -> tuple[Manifest, set[str]]:
+    """A data directory's files, and its directories."""
+    files, directories, prefix = {}, set(), len(str(data)) + 1
+    for entry in cache.entries_under(data):
+        if entry.is_dir(follow_symlinks=False):
+            directories.add(entry.path[prefix:])
+        else:
+            status = entry.stat(follow_symlinks=False)
+            files[entry.path[prefix:]] = status.st_size, status.st_mtime_ns
+    return files, directories
 
 
 class CachedFixture:
@@ -67,7 +67,7 @@ class CachedFixture:
         try:
             stored = json.loads((self.folder / "manifest.json").read_text())
             manifest = {name: tuple(state) for name, state in stored.items()}
-            return manifest if manifest == manifest_of(self.data) else None
+            return manifest if manifest == survey(self.data)[0] else None
         except (FileNotFoundError, ValueError):
             return None
 
@@ -86,22 +86,10 @@ class CachedFixture:
                     cluster.stop()
                 finally:
                     cluster.stop(clean=False)
-                _drop_spare_wal(cluster)
+                if end := wal.end_of(self.build, cluster.data):
+                    wal.drop_spare(end)
             page_cache.flush(cluster.files())
-            manifest = manifest_of(cluster.data)
+            manifest, _ = survey(cluster.data)
             (scratch / "manifest.json").write_text(json.dumps(manifest))
             scratch.rename(self.folder)
         return manifest
-
-
-def _drop_spare_wal(cluster: Cluster) -> None:
-    """Keep only the shutdown checkpoint's WAL, so that every release starts with as much."""
-    control = cluster.build.run("pg_controldata", cluster.data)
-    if "shut down" not in control:
-        raise RunError(f"The server did not stop cleanly after loading:\n{cluster.last_words()}")
-    if needed := re.search(r"REDO WAL file: +(\w{24})", control):  # from 9.3
-        segments = sorted(cluster.data.glob("pg_[wx]*/" + "[0-9A-F]" * 24))
-        # The checkpoint's record may run on into the next segment.
-        kept = [segment for segment in segments if segment.name >= needed[1]][:2]
-        for segment in set(segments) - set(kept):
-            segment.unlink()

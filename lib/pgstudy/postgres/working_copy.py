@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pgstudy.host import cache, page_cache, programs
+from pgstudy.postgres import wal
 from pgstudy.postgres.cluster import Cluster
-from pgstudy.postgres.fixtures import CachedFixture, Manifest, manifest_of
+from pgstudy.postgres.fixtures import CachedFixture, Manifest, survey
 
 # Larger than any catalog, so only a study's own tables and indexes are shared.
 SHARE_FROM_BYTES = 8 << 20
@@ -20,56 +21,60 @@ class WorkingCopy:
         self.source = source
         self.folder = folder
         self.data = folder / "data"
+        # Each file's path and size after a reset.
+        self.files: dict[str, int] = {}
         self._follow_recipe = follow_recipe
         self._manifest: Manifest = {}
-        self._left: Manifest = {}
-        self._directories: set[Path] = set()
+        self._directories: set[str] = set()
         self._shared: set[str] = set()
+        self._wal_end: wal.End | None = None
+        self._left: tuple[Manifest, set[str]] = {}, set()
 
     def reset(self) -> None:
         """Make the copy equal to the fixture, file by file, and flush what that wrote."""
-        found, self._left = self._left, {}
+        (found, directories), self._left = self._left, ({}, set())
         if not found or any(found.get(name) != self._manifest[name] for name in self._shared):
             self._begin()
-            found = {}
-        self._reset_directories()
+            found, directories = {}, set()
+        for missing in sorted(self._directories - directories):
+            self._make_directory(self.data / missing)
         stale = [name for name, state in self._manifest.items() if found.get(name) != state]
         for name in stale:
-            target = self.data / name
-            target.unlink(missing_ok=True)
-            if name in self._shared:
-                os.link(self.source.data / name, target)
+            source, target = self.source.data / name, self.data / name
+            if name in found and self._wal_end and source == self._wal_end.segment:
+                wal.rewind(target, self._wal_end)
+            elif name in self._shared:
+                os.link(source, target)
             else:
-                shutil.copy2(self.source.data / name, target)
+                target.unlink(missing_ok=True)
+                shutil.copy2(source, target)
                 programs.hand_to_server_user(target)
         page_cache.flush(self.data / name for name in stale)
 
     def drop_additions(self) -> None:
         """Free what a trial added, at once, so that idle copies don't fill the disk."""
-        self._left = manifest_of(self.data)
-        for name in self._left.keys() - self._manifest.keys():
+        files, directories = survey(self.data)
+        for name in files.keys() - self._manifest.keys():
             (self.data / name).unlink()
+        for name in sorted(directories - self._directories, reverse=True):
+            (self.data / name).rmdir()
+        self._left = files, directories
 
     def _begin(self) -> None:
         shutil.rmtree(self.data, ignore_errors=True)
         self._manifest = self.source.manifest() or self.source.make(self._follow_recipe)
-        self._directories = _directories(self.source.data)
-        size_mb = sum(size for size, _ in self._manifest.values()) / 1e6
-        share = self.source.fixture.read_only or size_mb > cache.free_mb()
+        _, self._directories = survey(self.source.data)
+        self._wal_end = wal.end_of(self.source.build, self.source.data)
+        self.files = {f"{self.data}/{name}": size for name, (size, _) in self._manifest.items()}
+        share = self.source.fixture.read_only or sum(self.files.values()) / 1e6 > cache.free_mb()
         self._shared = {
             name
             for name, (size, _) in self._manifest.items()
             if share and size >= SHARE_FROM_BYTES and name.startswith("base/")
         }
+        self._make_directory(self.data)
 
-    def _reset_directories(self) -> None:
-        present = _directories(self.data)
-        for extra in sorted(present - self._directories, reverse=True):
-            (self.data / extra).rmdir()
-        for missing in sorted(self._directories - present):
-            (self.data / missing).mkdir(mode=0o700)
-            programs.hand_to_server_user(self.data / missing)
-
-
-def _directories(data: Path) -> set[Path]:
-    return {Path(folder).relative_to(data) for folder, _, _ in os.walk(data)}
+    @staticmethod
+    def _make_directory(path: Path) -> None:
+        path.mkdir(mode=0o700)
+        programs.hand_to_server_user(path)

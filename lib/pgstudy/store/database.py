@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ _HELD = re.compile("Conflicting lock|different configuration|already attached|Co
 # Our own operations are shorter than this, so only another program's hold is announced.
 QUIET_WAIT_S = 2
 # Opening the file can cost more than a short trial, so those of a few seconds go in together.
-BATCH_S = 5
+BATCH_S = 10
 
 
 class Store:
@@ -105,9 +106,9 @@ class Store:
             # Listed under the file's lock, so that no other process applies the same entry.
             entries = self._journal.entries()
             database.begin()
-            for entry in entries:
-                for change in self._journal.read(entry):
-                    _apply(database, change)
+            changes = (change for entry in entries for change in self._journal.read(entry))
+            for _, alike in groupby(changes, _kind):
+                _apply(database, list(alike))
             database.commit()
             for entry in entries:
                 entry.unlink()
@@ -167,14 +168,23 @@ def records(database: Database, query: str, parameters: Sequence[Any] = ()) -> l
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
-def _apply(database: Database, change: Change) -> None:
-    matching = " AND ".join(f"{name}::VARCHAR = ?" for name in change.key)
-    for table, rows in change.rows.items():
+def _kind(change: Change) -> tuple[str, list[str], list[str]]:
+    return change.key["run_id"], list(change.key), list(change.rows)
+
+
+def _apply(database: Database, changes: list[Change]) -> None:
+    """Changes of one kind go in together, as a statement costs far more than a row."""
+    run_id, key_columns, tables = _kind(changes[0])
+    latest = {tuple(map(str, change.key.values())): change.rows for change in changes}
+    key = ", ".join(f"{name}::VARCHAR" for name in key_columns)
+    for table in tables:
+        # One JSON parameter is far quicker to bind than a value for each cell.
         database.execute(
-            f"DELETE FROM {table} WHERE {matching}", list(map(str, change.key.values()))
+            f"DELETE FROM {table} WHERE run_id = ?"
+            f""" AND [{key}] IN (SELECT unnest(from_json(?, '[["VARCHAR"]]')))""",
+            [run_id, json.dumps(list(latest))],
         )
-        if rows:
-            # One JSON parameter is far quicker to bind than a value for each cell.
+        if rows := [row for found in latest.values() for row in found[table]]:
             shape = json.dumps([dict.fromkeys(schema.TABLES[table], "VARCHAR")])
             database.execute(
                 f"INSERT INTO {table} SELECT unnest(from_json(?, '{shape}'), recursive := true)",

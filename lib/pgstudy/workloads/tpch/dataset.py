@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from pgstudy.host import cache, page_cache, programs
-from pgstudy.measure.session import COPY_CHUNK_BYTES, Session
+from pgstudy.measure.session import Session, chunks
 from pgstudy.progress import say
 from pgstudy.store.database import Database
 from pgstudy.store.schema import STORAGE_VERSION
@@ -51,7 +51,7 @@ class Dataset:
     def prepare(self) -> Path:
         """Generate the files unless they are cached, and read them into the page cache."""
         folder = self._folder()
-        page_cache.fill(folder.glob("*.csv"))
+        page_cache.fill(page_cache.with_sizes(folder.glob("*.csv")))
         return folder
 
     def _folder(self) -> Path:
@@ -74,8 +74,7 @@ class Dataset:
         for table in TABLES:
             with (self._folder() / f"{table}.csv").open("rb") as file:
                 file.readline()  # 8.0 has no HEADER option
-                chunks = iter(functools.partial(file.read, COPY_CHUNK_BYTES), b"")
-                pg.copy(f"COPY {table} FROM STDIN WITH CSV", chunks)
+                pg.copy(f"COPY {table} FROM STDIN WITH CSV", chunks(file))
 
     def duckdb(self) -> AbstractContextManager[Database]:
         return _opened(self._folder(), read_only=True)

@@ -14,6 +14,8 @@ class Row(NamedTuple):
     target: str
     measured: str
     met: bool | None
+    # False when an interval lies on both sides of the target.
+    decided: bool = True
 
 
 def timed(*command: Any, status: int = 0, **options: Any) -> float:

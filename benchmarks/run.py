@@ -5,18 +5,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-import measuring
 import reading_logs
 import sensitivity
 import storing
+import sweeping
+import timing
 
 from pgstudy.host import cache, machine
 from pgstudy.present.summary import machine_line
 
 USUAL = {
-    "timer": measuring.timer,
-    "watcher": measuring.watcher,
-    "sweep": measuring.sweep,
+    "timer": timing.timer,
+    "watcher": timing.watcher,
+    "sweep": sweeping.sweep,
     "store": storing.store,
     "controls": storing.controls,
     "commands": storing.commands,
@@ -38,5 +39,9 @@ for name in sys.argv[1:] or USUAL:
             (folder / part.name).symlink_to(part)
         os.environ |= {"PGSTUDY_CACHE": temporary, "PGSTUDY_DATA": str(folder / "data")}
         for row in ALL[name](folder):
-            verdict = {True: "met", False: "**missed**", None: ""}[row.met]
+            verdict = (
+                {True: "met", False: "**missed**", None: ""}[row.met]
+                if row.decided
+                else "inconclusive"
+            )
             print(f"| {row.what} | {row.target} | {row.measured} | {verdict} |", flush=True)

@@ -17,6 +17,8 @@ import pytest
 REPOSITORY = Path(__file__).parent.parent
 PROGRAMS = Path(sys.executable).parent
 PGSTUDY = [sys.executable, "-m", "pgstudy"]
+# Long, since a test may have to wait for the machine's turn while another process measures.
+PATIENCE_S = 900
 
 
 def require(condition, reason):
@@ -43,7 +45,7 @@ def execute(command, *, status=0, env=None, **options):
         list(map(str, command)),
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=PATIENCE_S,
         env=os.environ | {name: str(value) for name, value in (env or {}).items()},
         **options,
     )
@@ -83,7 +85,7 @@ def verdicts(folder):
     return dict(query(folder, "SELECT claim, verdict FROM claims"))
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=PATIENCE_S):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never held"

@@ -4,6 +4,7 @@ import signal
 from contextlib import ExitStack
 
 from support import (
+    PATIENCE_S,
     PGSTUDY,
     PROGRAMS,
     query,
@@ -68,7 +69,7 @@ def test_a_lost_workers_block_is_run_again_and_not_doubled(tmp_path, data, cache
         lost = int(wait_for(lambda: victim.read_text() if victim.exists() else command.poll()))
         assert lost in workers
         os.kill(lost, signal.SIGKILL)
-        assert command.wait(180) == 0
+        assert command.wait(PATIENCE_S) == 0
     rows = query(
         data,
         "SELECT block, list(arm->>'side' ORDER BY arm), list(DISTINCT metrics->>'worker') "

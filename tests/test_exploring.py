@@ -5,7 +5,7 @@ import socket
 import subprocess
 
 import pytest
-from support import PGSTUDY, PROGRAMS, cli, execute, query, unused_port, wait_for
+from support import PATIENCE_S, PGSTUDY, PROGRAMS, cli, execute, query, unused_port, wait_for
 
 from pgstudy import Study
 from pgstudy.analysis import results
@@ -106,7 +106,7 @@ def test_in_jupyterlab_a_notebook_runs_and_a_control_changes_the_figure(
     with subprocess.Popen([*PGSTUDY, "lab", *options], cwd=tmp_path, env=os.environ | env) as lab:
         try:
             wait_for(lambda: listens(port))
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(1000 * PATIENCE_S)
             page.goto(f"http://127.0.0.1:{port}/lab/tree/notebooks/mine.ipynb?token=test")
             page.get_by_text("| Idle").wait_for()
             page.get_by_role("menuitem", name="Run", exact=True).click()
@@ -134,3 +134,17 @@ def test_the_explore_notebook_runs(smoke, tmp_path, data):
     shutil.copytree(smoke("compare").data, data)
     execute([PROGRAMS / "papermill", "notebooks/explore.ipynb", tmp_path / "out.ipynb"])
     assert smoke("compare").run_id in (tmp_path / "out.ipynb").read_text()
+
+
+def test_a_timeout_is_a_bound_between_runs_too():
+    def run_with(status):
+        study = Study("made_up", blocks=4)
+
+        @study.measure(side=["a"])
+        def work(trial, side):
+            trial.add("step", trial.block).status = status if trial.block == 4 else "ok"
+
+        study.finish()
+
+    run_with("ok"), run_with("timeout")
+    assert "at least 1.00× (timed out)" in Browser(Store()).comparison.value

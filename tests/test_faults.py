@@ -7,6 +7,7 @@ import psutil
 import pytest
 from conftest import KEPT
 from support import (
+    PATIENCE_S,
     PGSTUDY,
     cli,
     execute,
@@ -176,7 +177,7 @@ def test_a_second_study_waits_and_says_for_what(tmp_path, data):
             second.append(subprocess.Popen(script(), stderr=said))
         wait_for(lambda: "Waiting for" in (tmp_path / "said").read_text())
 
-    assert second[0].wait(120) == 0
+    assert second[0].wait(PATIENCE_S) == 0
     assert f"the experiment first of run {study.run_id}" in (tmp_path / "said").read_text()
     [(ended,)] = query(
         data,
@@ -248,3 +249,26 @@ def test_doctor_tells_a_disk_from_tmpfs(room):
         ON_TMPFS, room, *KEPT.values(), *PGSTUDY, "doctor", env={"PGSTUDY_CACHE": room}
     ).stdout
     assert "cold trials can't run. Point PGSTUDY_CACHE" in " ".join(said.split())
+
+
+# As a container does: a filter under which io_uring_setup, call 425, fails with EPERM.
+WITHOUT_IO_URING = """
+import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 425), (0x06, 0, 0, 0x50001), (0x06, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert not prctl(38, 1, 0, 0, 0)
+assert not prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_where_io_uring_is_forbidden_its_arms_are_skipped(data):
+    options = "--preset smoke -p versions 18 -p io_methods worker,io_uring -p blocks 1"
+    command = [sys.executable, "-c", WITHOUT_IO_URING, *PGSTUDY, "run", "analyze_prefetch"]
+    said = execute([*command, *options.split()]).stdout
+    assert "io_uring can't be used here" in " ".join(said.split())
+    assert query(data, "SELECT DISTINCT arm->>'io_method', status FROM trials ORDER BY 1") == [
+        ("io_uring", "skipped"),
+        ("worker", "ok"),
+    ]

@@ -252,11 +252,14 @@ def test_the_notebook_reports_on_logs_with_no_server_and_keeps_only_entries(
     cache = own_cache(keep=[])
     (tmp_path / "a.log").write_text(TEXTS["stderr"].replace("public.a", "public.<script>"))
     (tmp_path / "b.log").write_text(TEXTS["csvlog"].replace("04:10", "05:30"))
+    (tmp_path / "db1.example.log").write_text("LOG:  checkpoint starting: time\n")
     report = report_of(cli("run", "autovacuum_gap", "-p", "logs", tmp_path / "*.log"))
     html = report.read_text()
     assert "4 entries (2 vacuum, 2 analyze) took 20.00 s" in html
     assert "db.public.&lt;script&gt;" in html
     assert "<script" not in html
+    assert "There is no entry in 1 of the 3 files" in html
+    assert "db1.example" not in html + str(query(data, "FROM facts"))
     assert html.count("<img") == 2
     assert query(data, "SELECT count(*) FROM facts WHERE name = 'entry'") == [(4,)]
     assert (

@@ -1,10 +1,14 @@
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from support import PROGRAMS, REPOSITORY, cli, execute, refusal
 
 from pgstudy import InputError, portable_settings, workbench
 from pgstudy.measure import arms
 from pgstudy.parameters import files
 from pgstudy.parameters.declaration import Declaration
+from pgstudy.parameters.locators import Checker
+from pgstudy.privacy import without_paths
 
 ANALYZE = Declaration.of_notebook(workbench.notebook("analyze_prefetch"))
 COMPARE = Declaration.of_notebook(workbench.notebook("compare"))
@@ -159,3 +163,36 @@ def test_help_names_every_command():
         "clean",
     ]:
         assert f" {command} " in said
+
+
+def test_an_arms_name_stays_as_it_was_typed(tmp_path):
+    (tmp_path / "p.yaml").write_text('arms: {17.1: {version: "17.1"}, 17.10: {version: "17.10"}}')
+    assert list(files.read(tmp_path / "p.yaml")["arms"]) == ["17.1", "17.10"]
+
+
+def test_a_parameters_type_may_be_defined_in_any_usual_way(tmp_path):
+    above = """%config InlineBackend.figure_format = "svg"
+import typing
+from pathlib import Path
+from pgstudy import types
+import not_installed
+Limit = types.Count | None
+Mode = typing.Literal["a", "b"]
+raise SystemExit"""
+    declared = "limit: Limit = None\nmode: Mode = 'a'\nfile: Path = 'x'"
+    cells = [new_code_cell(above), new_code_cell(declared, metadata={"tags": ["parameters"]})]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "mine.ipynb")
+    declaration = Declaration.of_notebook(tmp_path / "mine.ipynb")
+    assert declaration.check({"limit": "3", "mode": "b"}, None) == {"limit": 3, "mode": "b"}
+    with pytest.raises(InputError, match="greater than or equal to 1"):
+        declaration.check({"limit": 0}, None)
+
+
+def test_a_glob_is_found_beside_the_parameter_file(tmp_path):
+    (tmp_path / "a.log").touch()
+    assert Checker([tmp_path]).log("*.log") == str(tmp_path / "*.log")
+
+
+@pytest.mark.parametrize("path", ["/home/o'brien/ext/x.so", "/home/brien", "/srv/o'brien/x.so"])
+def test_no_user_name_survives_in_a_path(path):
+    assert "brien" not in without_paths(f'could not open "{path}"')

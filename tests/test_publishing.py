@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import REPOSITORY, cli, execute, program, query, refusal, report_of
 
+from pgstudy import Study
 from pgstudy.present import to_markdown, to_text
 from pgstudy.present.blocks import Paragraph, Table
 
@@ -67,7 +68,7 @@ def test_names_stay_text_in_the_markdown_and_the_front_matter(to, odd_run, tmp_p
         if to != "hugo"
         else fields["description"]
     )
-    assert re.match(r"\*q\*: a\|b .* <script>, at", description)
+    assert re.match(r"\*q\*: a\|b .* <script>, and takes", description)
     assert set(NAMES) <= cells_of(render(body))
     assert "/home/me" not in body
 
@@ -109,7 +110,9 @@ def test_the_real_hugo_builds_a_whole_draft(smoke, tmp_path):
         str(REPOSITORY),
     ):
         assert unwanted not in text
-    assert not re.search(rf"\b({getpass.getuser()}|{platform.node()})\b", text)
+    prose = (REPOSITORY / "notebooks/analyze_prefetch.ipynb").read_text()
+    for name in (getpass.getuser(), platform.node()):
+        assert name in prose or not re.search(rf"\b{re.escape(name)}\b", text)
     built = build_with_hugo(tmp_path)
     page = BeautifulSoup(built.read_text(), "html.parser")
     assert len(page.find_all("img")) == 4
@@ -149,6 +152,29 @@ def test_an_edited_notebook_renders_and_an_edited_draft_is_kept(smoke, tmp_path,
     assert post.read_text() == "an evening's work"
     assert publish(env, "jekyll", tmp_path / "site", "--overwrite").read_text().startswith("---")
     assert not list(room.iterdir())
+    measured = smoke("calibrate").report.with_name("measured.ipynb")
+    assert measured.read_bytes() == (REPOSITORY / "notebooks/calibrate.ipynb").read_bytes()
+
+
+def test_a_later_export_replaces_an_imported_unfinished_one(tmp_path):
+    def work(trial, side):
+        trial.add("step", 1)
+
+    study = Study("test", blocks=2)
+    study.measure(side=["a"])(work)
+    cli("export", "latest", tmp_path / "early.zip")
+    study.finish()
+    cli("export", "latest", tmp_path / "late.zip")
+    reader = {"PGSTUDY_DATA": tmp_path / "reader"}
+    said = [
+        cli("import", tmp_path / f"{n}.zip", env=reader).stdout for n in ("early", "late", "early")
+    ]
+    assert ["already" in text for text in said] == [False, False, True]
+    assert query(
+        tmp_path / "reader",
+        "SELECT count(*), count(finished_at) FROM samples JOIN runs USING (run_id)",
+    ) == [(2, 2)]
+    assert "already" in cli("import", tmp_path / "late.zip").stdout
 
 
 def test_an_imported_run_gives_the_same_report_and_never_measures(smoke, tmp_path, data, room):

@@ -9,7 +9,10 @@ import pytest
 from support import metrics, query
 
 from pgstudy import Fixture, InputError, RunError, Study
+from pgstudy.measure.rig import machine_to_ourselves
 from pgstudy.postgres import releases
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
 
 
 def load(pg):
@@ -239,3 +242,22 @@ def test_a_run_that_will_not_fit_is_refused_with_its_size(measure, own_cache):
     measure(cache_it)
     with pytest.raises(InputError, match=r"needs about 1,000,000\.\d GB"):  # only its copy
         Study("test", versions=["18"]).require_disk(huge, ["18"])
+
+
+@pytest.mark.parametrize("version", ["9.5", "18"])
+def test_a_working_copy_is_restored_to_the_byte(version):
+    def contents(folder):
+        return {p.relative_to(folder): p.is_dir() or p.read_bytes() for p in folder.rglob("*")}
+
+    build = Build.at(releases.resolve(version))
+    with machine_to_ourselves("a test", {}) as rig:
+        for rows in (1, 30_000, 600_000):  # within a page of WAL, past a chunk, past the segment
+            with rig.fresh_copy(TABLE, build) as copy:
+                cluster = Cluster(build, copy.folder)
+                cluster.start()
+                with cluster.connect() as connection:
+                    connection.execute(f"INSERT INTO t SELECT generate_series(1, {rows})")
+                cluster.stop(clean=rows > 1)
+            assert contents(copy.data) != contents(copy.source.data)
+            with rig.fresh_copy(TABLE, build) as copy:
+                assert contents(copy.data) == contents(copy.source.data)

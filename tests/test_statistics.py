@@ -108,3 +108,9 @@ def test_a_resolvable_difference_is_found_four_times_in_five():
     size = resolvable(*simulated(random, 5000, 1), blocks=10)
     found = [ratio(*simulated(random, 10, 1 + size)).significant for _ in range(1000)]
     assert 0.75 <= np.mean(found) <= 0.85
+
+
+def test_a_block_with_a_zero_leaves_no_interval():
+    found = ratio(pd.Series([2.0, 2.1, 1.9, 2.0, 0.0]), pd.Series([1.0] * 5))
+    assert (found.has_interval, found.comparison()) == (False, "inconclusive")
+    assert "a zero" in Claim.about("claim", found, Region(low=1), of="a / b").reason

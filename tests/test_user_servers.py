@@ -176,3 +176,11 @@ def test_a_host_that_never_answers_gets_one_message():
         assert "Can't connect to server 1: connection timeout" in refusal(
             "run", "single_client", "-p", "servers", address
         )
+
+
+def test_an_sql_ascii_database_gives_text(server, monkeypatch):
+    address, admin, _ = server
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    admin.execute("CREATE DATABASE old ENCODING SQL_ASCII TEMPLATE template0 OWNER reader")
+    with pytest.raises(InputError, match="read-only"):
+        Study("test", servers=[f"{address} dbname=old user=reader"])

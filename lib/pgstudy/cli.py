@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so that help and refusals are quick."""
 
-import errno
 import io
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from pgstudy.errors import InputError, StudyError, disk_full
+from pgstudy.errors import NO_ROOM, InputError, StudyError, disk_full
 from pgstudy.privacy import holds_password
 
 app = App(
@@ -221,7 +220,7 @@ def main() -> None:
     except BrokenPipeError:  # as under `| head`
         sys.stdout = sys.stderr
     except OSError as error:
-        if error.errno == errno.ENOSPC:
+        if error.errno in NO_ROOM:
             _fail(disk_full(), 1)
         _fail(f"{error.filename or 'A file'}: {error.strerror}. Check the path.", 2)
     except KeyboardInterrupt:

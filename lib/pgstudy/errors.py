@@ -1,7 +1,10 @@
 """Errors that are a message to the user, and show no traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class StudyError(Exception):
@@ -48,5 +51,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def disk_full() -> RunError:
     return RunError(
         "The disk is full. Every finished trial is kept. Free some space (`pgstudy clean` shows "
-        "what the cache holds), or point PGSTUDY_CACHE at a larger disk."
+        "what the cache holds), or move to a larger disk with PGSTUDY_CACHE, or with "
+        "PGSTUDY_DATA for the results."
     )

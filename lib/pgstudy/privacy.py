@@ -13,4 +13,6 @@ def holds_password(text: str) -> bool:
 
 def without_paths(text: str) -> str:
     """Stored messages and settings get published, so only a path's last part is kept."""
-    return re.sub(r"(?<![\w/])/(?:[^/\n\"',:]+/)+", ".../", text)
+    # The last part of a home folder is its user's name.
+    text = re.sub(r"(?<![\w/])(/home|/Users)/[^/\s\",]+", r"\1", text)
+    return re.sub(r"(?<![\w/])/(?:(?:[^/\n\"',:]|(?<=\w)'(?=\w))+/)+", ".../", text)

@@ -68,10 +68,13 @@ class Study:
         defaults = declaration.defaults()
         self.parameters = {key: self._run.parameters.get(key, defaults[key]) for key in values}
         self._conductor: Conductor | None = None
+        self._scheduler: str = controls["scheduler"]
         self._workloads: dict[str, str] = {}
+        self._results: dict[str, Results] = {}
+        self._finished_here = False
         if self._run.finished_at or self._run.imported or controls["render_only"]:
             return
-        if scheduler := controls["scheduler"]:
+        if scheduler := self._scheduler:
             on_dask.connect(scheduler).close()
         if wanted:
             opening.require_same_setup(self._run, here=not scheduler)
@@ -117,11 +120,20 @@ class Study:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / file_name).write_text(text, encoding="utf-8")
 
+    def require_release(self, since: float, labels: Iterable[str], *, because: str) -> None:
+        """Refuse the run if one of these versions or servers is older than that major release."""
+        for label in labels:
+            if major(self.builds[label]["release"]) < since:
+                raise InputError(
+                    f"{because} from {since:g} on, and {label} is older. Leave it out."
+                )
+
     def require_disk(
         self, fixtures: Iterable[Fixture], versions: Iterable[str], *, extra_mb: float = 0
     ) -> None:
         """Refuse the run unless these fixtures, their working copies and `extra_mb` more fit."""
-        if not self.measuring:
+        # With a scheduler the disk is the workers', and each checks it before it loads.
+        if not self.measuring or self._scheduler:
             return
         builds = [Build.at(self._run.locations[version]) for version in versions]
         needed = extra_mb
@@ -150,7 +162,14 @@ class Study:
                 self._conductor.conduct(function, grid, count)
             elif grid:
                 self._workloads[function.__name__] = workload_of(function, grid, count)
-            return Results(self._store, self.run_id, function.__name__, list(axes))
+                if self._finished_here:
+                    say(
+                        "This run is finished, so nothing was measured. Run the notebook "
+                        "from the top."
+                    )
+            found = Results(self._store, self.run_id, function.__name__, list(axes))
+            self._results[found.name] = found
+            return found
 
         return run
 
@@ -158,7 +177,7 @@ class Study:
         """Mark the run finished, after its last experiment. From here on it is only rendered."""
         if self._conductor:
             self._conductor.finish()
-            self._conductor = None
+            self._conductor, self._finished_here = None, True
             self._cache_in_use.close()
             [trials] = self._store.select(
                 "SELECT bool_and(status = 'error') AS all_failed, max(reason) AS reason"
@@ -200,7 +219,9 @@ class Study:
         raise CheckFailed(reason)
 
     def _experiments(self) -> list[Results]:
-        return results.of_run(self._store, self.run_id)
+        """The notebook's own objects where it has them, so that samples are read once."""
+        stored = results.of_run(self._store, self.run_id)
+        return [self._results.setdefault(found.name, found) for found in stored]
 
 
 def _finite(value: float) -> float | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
@@ -12,14 +12,17 @@ from pgstudy.postgres import settings
 __all__ = [
     "Blocks",
     "Count",
+    "IoMethod",
     "LogSource",
     "Name",
     "NonNegative",
+    "PgbenchScale",
     "Positive",
     "Server",
     "Settings",
     "Share",
     "Sql",
+    "Switches",
     "UnusedWith",
     "Version",
     "Versions",
@@ -79,6 +82,11 @@ Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
+# Off, on or both, as an axis.
+Switches = Annotated[list[bool], Field(min_length=1)]
+# Past this, the account numbers overflow an integer.
+PgbenchScale = Annotated[int, Field(ge=1, le=20_000)]
+IoMethod = Literal["sync", "worker", "io_uring"]
 Name = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
 _SettingValue = Annotated[
     str, BeforeValidator(_word), AfterValidator(lambda value, info: _locate("setting", value, info))

@@ -2,5 +2,5 @@
 versions: ["12", "14", "18"]
 scale: 150
 vacuum_scale: 6
-partition_scale: 40
+partition_scale: 150
 blocks: 6

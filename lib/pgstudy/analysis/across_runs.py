@@ -20,8 +20,10 @@ def ratios(store: Store, first: Side, second: Side) -> list[dict[str, Any]]:
     rows = store.select(
         """WITH logs AS (
                SELECT run_id, host, experiment, arm::VARCHAR AS arm, step, count(*) AS n,
-                      avg(ln(seconds)) AS mean, var_samp(ln(seconds)) / count(*) AS error
-               FROM samples WHERE status = 'ok' AND seconds > 0 AND run_id IN ($1, $3) GROUP BY ALL)
+                      avg(ln(seconds)) AS mean, var_samp(ln(seconds)) / count(*) AS error,
+                      bool_or(status = 'timeout') AS timed_out
+               FROM samples
+               WHERE status <> 'error' AND seconds > 0 AND run_id IN ($1, $3) GROUP BY ALL)
            SELECT experiment, arm, step, a, b FROM logs a JOIN logs b USING (experiment, arm, step)
            WHERE a.run_id = $1 AND a.host = $2 AND b.run_id = $3 AND b.host = $4
            ORDER BY 1, 2, 3""",
@@ -37,6 +39,9 @@ def ratios(store: Store, first: Side, second: Side) -> list[dict[str, Any]]:
 
 def _unpaired(a: Mapping[str, Any], b: Mapping[str, Any]) -> Ratio:
     difference, count = b["mean"] - a["mean"], min(a["n"], b["n"])
+    if a["timed_out"] or b["timed_out"]:
+        low, high = 0 if a["timed_out"] else math.nan, math.inf if b["timed_out"] else math.nan
+        return Ratio(math.exp(difference), low, high, count)
     if count < NO_INTERVAL_BELOW or not (variance := a["error"] + b["error"]):
         return Ratio(math.exp(difference), blocks=count)
     freedom = variance**2 / sum(side["error"] ** 2 / (side["n"] - 1) for side in (a, b))

@@ -57,7 +57,9 @@ class Claim:
         if not ratio:
             return cls(text, published, f"{of}: {region}", "not tested", f"Needs {needs}.", ratio)
         if not ratio.has_interval:
-            verdict, why = "inconclusive", f"an interval takes {NO_INTERVAL_BELOW} blocks"
+            few = ratio.blocks < NO_INTERVAL_BELOW
+            verdict = "inconclusive"
+            why = f"an interval takes {NO_INTERVAL_BELOW} blocks" if few else "a block had a zero"
         elif region.low <= ratio.low and ratio.high <= region.high:
             verdict, why = "reproduced", "inside the region"
         elif ratio.high < region.low:

@@ -152,7 +152,11 @@ def findings(frame: pd.DataFrame) -> list[str]:
         f"{cause} {seconds / gap:.0%}" for cause, seconds in causes.items() if seconds / gap >= 0.02
     ]
     middle = " I/O wait is taken at the middle of its bounds." * bool(most > least)
-    said.append(f"Likely causes, as shares of the gap: {', '.join(shares)}.{middle}")
+    assumed = (
+        " The estimate assumes the default cost settings of 14 and later; if the delay is off on "
+        "this server, that share is not in the log either."
+    ) * bool(causes["cost delay (estimated)"] / gap >= 0.02)
+    said.append(f"Likely causes, as shares of the gap: {', '.join(shares)}.{middle}{assumed}")
     tables = by_table(frame)
     if len(tables) > 1:
         name, top = tables.index[0], tables.iloc[0]
@@ -171,13 +175,14 @@ def advice(frame: pd.DataFrame) -> list[str]:
     if frame.read_s.isna().any():
         said.append(
             "Turn on track_io_timing (entries show it from 14): "
-            f"{frame.read_s.isna().sum():,} entries have no I/O timings."
+            f"I/O timings are missing in {frame.read_s.isna().sum():,} of {len(frame):,} entries."
         )
     if frame.delay_s.isna().any():
         said.append(
-            f"Turn on track_cost_delay_timing (from 18): {frame.delay_s.isna().sum():,} "
-            "entries have no delay time. Any estimate of it here is from their page counts, "
-            "at the default cost settings of 14 and later."
+            f"Turn on track_cost_delay_timing (from 18): the delay time is missing in "
+            f"{frame.delay_s.isna().sum():,} of {len(frame):,} entries, and can only be "
+            "estimated from "
+            "page counts."
         )
     remedies = {
         "I/O wait": "For I/O wait, raise maintenance_io_concurrency (it helps analyze from 14), or "
@@ -185,14 +190,11 @@ def advice(frame: pd.DataFrame) -> list[str]:
         "cost delay": "For cost delay, raise autovacuum_vacuum_cost_limit or lower "
         "autovacuum_vacuum_cost_delay, if the storage has room. Running workers share one limit.",
         "lock for truncation": "A vacuum waits up to 5 s for the lock that truncating takes. On "
-        "a table "
-        "that is "
-        "always in use, try vacuum_truncate = off (from 12).",
+        "a table that is always in use, try vacuum_truncate = off (from 12).",
         "rounding": "Many entries are too short for their 10 ms resolution. Raise "
         "log_autovacuum_min_duration to see those that matter.",
         "not in the log": "Waits for locks, buffer pins, WAL flushes or a CPU are never in "
-        "an entry. "
-        "Sample wait_event in pg_stat_activity while a worker runs.",
+        "an entry. Sample wait_event in pg_stat_activity while a worker runs.",
     }
     return said + [
         text for cause, text in remedies.items() if any(c.startswith(cause) for c in large)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-__all__ = ["difference", "text"]
+__all__ = ["difference", "text", "verdict"]
 
 Plan = Mapping[str, Any]
 _STRATEGIES = {"Hashed": "Hash", "Sorted": "Group", "Mixed": "Mixed"}
@@ -50,8 +50,23 @@ def text(plan: Plan) -> str:
     )
 
 
-def difference(before: Plan, after: Plan) -> str:
+def _comparable(before: Plan, after: Plan) -> bool:
+    return ("Text" in before) == ("Text" in after)
+
+
+def verdict(before: Plan | None, after: Plan | None) -> str:
+    """Either "plan changed" or "same plan", or else why the two can't be compared."""
+    if not before or not after:
+        return "no plan"
+    if not _comparable(before, after):
+        return "plans in different formats"
+    return "plan changed" if difference(before, after) else "same plan"
+
+
+def difference(before: Plan | None, after: Plan | None) -> str:
     """The two shapes as one tree, with - and + at the nodes that differ. Empty if none does."""
+    if not before or not after or not _comparable(before, after):
+        return ""
     old, new = _shape(before), _shape(after)
     if old == new:
         return ""

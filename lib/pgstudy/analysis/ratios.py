@@ -43,6 +43,11 @@ class Ratio:
         return not math.isnan(self.low)
 
     @property
+    def is_bound(self) -> bool:
+        """Whether a timeout leaves the interval open on one side."""
+        return self.low == 0 or self.high == math.inf
+
+    @property
     def significant(self) -> bool:
         """Whether it differs from 1, after any correction by `holm`."""
         return self.p < ALPHA
@@ -86,12 +91,14 @@ def ratio(numerator: pd.Series, denominator: pd.Series | float = 1.0) -> Ratio:
     ratios = paired(numerator, denominator)
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.log(ratios.to_numpy(dtype=float))
+    # A zero has no logarithm, and an interval over the other blocks alone would mislead.
+    has_zero = np.isinf(logs).any()
     logs = logs[np.isfinite(logs)]
     if not (blocks := len(logs)):
         return Ratio()
     mean = float(logs.mean())
     low = high = p = math.nan
-    if blocks >= NO_INTERVAL_BELOW:
+    if blocks >= NO_INTERVAL_BELOW and not has_zero:
         error = float(logs.std(ddof=1)) / math.sqrt(blocks)
         reach = float(special.stdtrit(blocks - 1, 1 - ALPHA / 2)) * error
         low, high = math.exp(mean - reach), math.exp(mean + reach)
@@ -102,6 +109,13 @@ def ratio(numerator: pd.Series, denominator: pd.Series | float = 1.0) -> Ratio:
     if ratios.attrs[UPPER_BOUND]:
         low, p = 0.0, p if mean < 0 else 1.0
     return Ratio(math.exp(mean), low, high, blocks, p)
+
+
+def mean_of(values: pd.Series) -> Ratio:
+    """The geometric mean with its interval; or where a value is zero, the plain mean alone."""
+    if (values > 0).all():
+        return ratio(values)
+    return Ratio(float(values.mean()), blocks=len(values))
 
 
 def holm(family: Mapping[Key, Ratio]) -> dict[Key, Ratio]:

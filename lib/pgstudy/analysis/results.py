@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgstudy.analysis.ratios import LOWER_BOUND, Ratio, ratio
+from pgstudy.analysis.ratios import LOWER_BOUND, Ratio, mean_of, ratio
 from pgstudy.store.database import Store
 
 # Always there as columns, so that a figure's code runs on a system that can't count them.
@@ -138,8 +138,7 @@ class Results:
 
     def mean(self, metric: str = "seconds", **where: Any) -> float:
         """The geometric mean over blocks (the plain mean if any is zero), or else NaN."""
-        values = self.per_block(metric, **where)
-        return ratio(values).estimate if (values > 0).all() else float(values.mean())
+        return mean_of(self.per_block(metric, **where)).estimate
 
 
 def of_run(store: Store, run_id: str) -> list[Results]:

@@ -22,6 +22,8 @@ def _agreed(question: str, yes: bool) -> bool:
 
 def clean_cache(only: Sequence[str], yes: bool) -> None:
     for name in set(only) - set(PARTS):
+        if not name.isalpha():  # not echoed, as it may hold a password
+            raise InputError("To clean a server, give its connection string after --server.")
         raise InputError(f"The cache has no part called {name!r}. {suggest(name, PARTS)}")
     root = workbench.cache_folder()
     parts = [root / name for name in only or PARTS if cache.is_ours(root / name)]

@@ -27,6 +27,8 @@ from pgstudy.store.database import Store
 
 # Where stderr is a file, a progress line every so often is enough.
 LOG_INTERVAL_S = "20"
+# What an interrupted kernel gets, to drop its schema on a distant server.
+CLEAN_UP_S = 8
 
 
 class _LineByLine:
@@ -43,7 +45,8 @@ def _kernel_that_logs_to(log: IO[str]) -> type[AsyncKernelManager]:
     """Jupyter interrupts a kernel before it stops it, and a busy one then prints a traceback."""
 
     class Manager(AsyncKernelManager):
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            self.shutdown_wait_time = 2 * CLEAN_UP_S  # half of it passes before SIGTERM
             await super().start_kernel(**options, stdout=log, stderr=log)
 
     return Manager
@@ -65,6 +68,9 @@ def render(notebook: Path, parameters: dict[str, Any], run_id: str) -> tuple[Art
         raise RunError(f"Interrupted.{_how_to_resume(notebook, run_id)}") from None
     except RunError as error:
         raise RunError(f"{error}{_how_to_resume(notebook, run_id)}") from None
+    except InputError as error:
+        hint = "" if "can't be resumed" in str(error) else _how_to_resume(notebook, run_id, least=1)
+        raise InputError(f"{error}{hint}") from None
     try:
         run = runs.find(Store(), run_id)
     except InputError:
@@ -124,9 +130,11 @@ def _as_ours(error: Any, notebook: Path) -> StudyError:
     return RunError(f"Cell {error.exec_count} of {notebook.name} failed:\n{trace}")
 
 
-def _how_to_resume(notebook: Path, run_id: str) -> str:
+def _how_to_resume(notebook: Path, run_id: str, least: int = 0) -> str:
+    """Empty unless the run is unfinished, and has at `least` that many trials."""
     with suppress(StudyError):
-        if runs.find(Store(patience_s=1), run_id).finished_at is None:
+        stored = (run for run in runs.listing(Store(patience_s=1)) if run["run_id"] == run_id)
+        if any(run["state"] == "unfinished" and run["trials"] >= least for run in stored):
             named = workbench.known_notebooks().get(notebook.stem) == notebook
             study = notebook.stem if named else shlex.quote(str(notebook))
             return (

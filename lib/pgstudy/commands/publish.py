@@ -43,7 +43,7 @@ def _notebook_of(run: Run) -> Path:
     """The notebook that ran; but for a bundled one, the copy that a writer has made to edit."""
     own = workbench.root() / "notebooks" / f"{run.study}.ipynb"
     used = Path(run.locations.get(workbench.NOTEBOOK_LABEL, own))
-    if used.is_file() and not used.is_relative_to(workbench.BUNDLED / "notebooks"):
+    if used.is_file() and used != workbench.BUNDLED / "notebooks" / own.name:
         return used
     if run.study not in workbench.known_notebooks():
         raise InputError(f"The notebook of {run.study} is not here. Name it with --notebook.")

@@ -22,8 +22,18 @@ WHY_NONE = (
 
 @dataclass
 class Reading:
+    """`warnings` name files, and so perhaps hosts. `totals` says the same, fit to publish."""
+
     entries: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    totals: list[str] = field(default_factory=list)
+
+
+def _damaged(count: int) -> str:
+    return (
+        f"{count:,} {'entry is' if count == 1 else 'entries are'} cut off or unreadable, and "
+        "left out."
+    )
 
 
 def _lines(text: TextIO) -> Iterator[str]:
@@ -42,8 +52,8 @@ def parse(text: str) -> list[Entry]:
 def read(names: Iterable[str]) -> Reading:
     """Read files, folders and globs. It is an error if none of them has an entry."""
     reading = Reading()
-    empty = []
-    for file in sources.expand(names):
+    files, empty, damaged = sources.expand(names), [], 0
+    for file in files:
         name = "standard input" if file == sources.STDIN else Path(file).name
         assembler, before = Assembler(), len(reading.entries)
         with sources.opened(file) as text:
@@ -56,14 +66,15 @@ def read(names: Iterable[str]) -> Reading:
                 reading.entries.extend(assembler.entries(lines))
             except InputError as error:
                 raise InputError(f"Can't read {file} as a log: {error}.") from None
-        if count := assembler.damaged:
-            reading.warnings.append(
-                f"In {name}, {count} {'entry is' if count == 1 else 'entries are'} cut off or "
-                "unreadable, and left out."
-            )
+        if assembler.damaged:
+            damaged += assembler.damaged
+            reading.warnings.append(f"In {name}, {_damaged(assembler.damaged)}")
         if len(reading.entries) == before:
             empty.append(name)
+    if damaged:
+        reading.totals.append(_damaged(damaged))
     if empty:
+        reading.totals.append(f"There is no entry in {len(empty)} of the {len(files)} files.")
         named = ", ".join(empty[:5]) + f" and {len(empty) - 5} more" * (len(empty) > 5)
         reading.warnings.append(f"There is no autovacuum entry in {named}. {WHY_NONE}")
     if not reading.entries:

@@ -69,8 +69,8 @@ def key(arm: Arm) -> str:
     return json.dumps(arm, ensure_ascii=False)
 
 
-def describe(arm: Arm) -> str:
-    return ", ".join(f"{axis} {value}" for axis, value in arm.items())
+def describe(arm_key: str) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in json.loads(arm_key).items()) or "all"
 
 
 def in_block_order(arms: list[Arm], seed: int, experiment: str, block: int) -> list[Arm]:

@@ -37,6 +37,8 @@ class Conductor:
         """Not before the first experiment, so that refused input leaves no run behind."""
         if not self._begun:
             self._store.write(opening.first_changes(self._run, here=not self._scheduler))
+            if not self._resumed:
+                opening.keep_notebook(self._run)
 
     def finish(self) -> None:
         if self._cut_short:
@@ -140,4 +142,4 @@ def _announce_failures(change: Change) -> None:
         if row["status"] == "error"
     ]
     for reason in reasons or invalid:
-        progress.say(f"FAILED ({arms.describe(json.loads(change.key['arm']))}): {reason}")
+        progress.say(f"FAILED ({arms.describe(change.key['arm'])}): {reason}")

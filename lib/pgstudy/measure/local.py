@@ -191,7 +191,7 @@ class Postgres(Session):
         if isinstance(error, psycopg.errors.DiskFull) or self._cluster.ran_out_of_disk():
             return disk_full()
         if self._connection.broken:
-            time.sleep(0.2)  # the postmaster has yet to log the cause
+            self._cluster.await_cause_of_crash()
             return ServerCrashed(
                 f"the server crashed during {what!r}: {self._cluster.last_words()}"
             )

@@ -1,7 +1,9 @@
 """Begin a new run, or check that an unfinished one may go on here."""
 
 import os
+import shutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pgstudy import workbench
@@ -70,6 +72,15 @@ def first_changes(run: Run, *, here: bool) -> list[Change]:
     located = [key | {"label": label, "location": at} for label, at in run.locations.items()]
     changes = [run.as_change(), Change(key, {"locations": located})]
     return [*changes, this_machine(run.run_id)] if here else changes
+
+
+def keep_notebook(run: Run) -> None:
+    """Rendering replaces report.ipynb, so the code that measured gets a copy of its own."""
+    notebook = Path(run.locations.get(workbench.NOTEBOOK_LABEL, ""))
+    if notebook.is_file():
+        folder = workbench.report_folder(run.run_id)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(notebook, folder / "measured.ipynb")
 
 
 def this_machine(run_id: str) -> Change:

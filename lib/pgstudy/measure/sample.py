@@ -1,6 +1,7 @@
 """One timed step, with its evidence."""
 
 import hashlib
+import time
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -42,6 +43,11 @@ class Sample:
             digest += int.from_bytes(hashlib.sha256(values.encode()).digest()[:8])
         tag = (result.command_status or b"").decode()
         return f"{tag}, digest {digest % 2**48:012x}" if result.ntuples else tag
+
+    def _end(self, started: float) -> None:
+        """Take the time since `started`, unless the step gave its own or has none."""
+        if self.seconds is None and self.status == "ok":
+            self.seconds = time.perf_counter() - started
 
     def invalidate(self, reason: str) -> None:
         """Keep the sample as an error with no time, as for a wrong answer."""

@@ -130,8 +130,7 @@ class Session:
             with self._explaining(name), self._evidence(sample):
                 sample._started_at, started = time.time(), time.perf_counter()
                 yield sample
-                if sample.seconds is None and sample.status == "ok":
-                    sample.seconds = time.perf_counter() - started
+                sample._end(started)
         except ServerCrashed as crash:
             sample.invalidate(str(crash))
             self._samples.append(sample)

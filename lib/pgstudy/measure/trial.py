@@ -1,6 +1,5 @@
 """A trial: one arm, run once. It collects samples and facts, to be stored together."""
 
-import errno
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 import psutil
 
-from pgstudy.errors import InputError, ServerCrashed, TrialSkipped, disk_full
+from pgstudy.errors import NO_ROOM, InputError, ServerCrashed, TrialSkipped, disk_full
 from pgstudy.host import cache as cache_folder
 from pgstudy.host import counters, machine, page_cache, programs
 from pgstudy.measure.arms import Arm, describe
@@ -101,7 +100,7 @@ class Trial:
         before = counters.of_process(psutil.Process())
         started = time.perf_counter()
         yield sample
-        sample.seconds = time.perf_counter() - started
+        sample._end(started)
         sample.metrics |= counters.growth(before, counters.of_process(psutil.Process()))
         self._samples.append(sample)
 
@@ -154,9 +153,9 @@ def run_trial(rig: Rig, function: Callable[..., object], arm: Arm, key: Mapping[
     except ServerCrashed as crash:
         status, reason = "error", without_paths(str(crash))
     except InputError as error:
-        raise InputError(f"{describe(arm)}: {error}" if arm else str(error)) from None
+        raise InputError(f"{describe(key['arm'])}: {error}" if arm else str(error)) from None
     except OSError as error:
-        if error.errno == errno.ENOSPC:
+        if error.errno in NO_ROOM:
             raise disk_full() from None
         raise
     host = machine.label()

@@ -5,7 +5,6 @@ import json
 import re
 import typing
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import pydantic
 
 from pgstudy import types
 from pgstudy.errors import InputError, suggest
+from pgstudy.parameters import definitions
 from pgstudy.parameters.locators import Checker
 
 # Every study takes these, whether or not its cell lists them.
@@ -59,17 +59,15 @@ class Declaration:
             cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path} is not a Jupyter notebook. Check the path.") from None
-        namespace: dict[str, Any] = {}
-        code = "\n".join("".join(cell["source"]) for cell in cells)
-        opened = re.search(r"""from_notebook\(\s*["'](.+?)["']""", code)
-        for cell in cells:
-            source = "".join(cell["source"])
+        sources = ["".join(cell["source"]) for cell in cells]
+        opened = re.search(r"""from_notebook\(\s*["'](.+?)["']""", "\n".join(sources))
+        for place, cell in enumerate(cells):
             if "parameters" in cell["metadata"].get("tags", ()):
                 try:
-                    return cls(cls.of_cell(source, namespace).fields, opened and opened[1])
-                except (NameError, SyntaxError) as error:
+                    namespace = definitions.used_by(sources[place], sources[:place])
+                    return cls(cls.of_cell(sources[place], namespace).fields, opened and opened[1])
+                except (NameError, SyntaxError, ImportError) as error:
                     raise InputError(f"Can't read the parameters of {path.name}: {error}") from None
-            _define_types(source, namespace)
         raise InputError(
             f"{path.name} has no cell tagged 'parameters', so it is not a study. Open it with "
             "`pgstudy lab`, or start a study with `pgstudy new`."
@@ -151,17 +149,3 @@ def _literal(name: str, value: ast.expr) -> Any:
         return ast.literal_eval(value)
     except ValueError:
         raise InputError(f"The default of {name} must be a plain value, and no formula.") from None
-
-
-def _define_types(source: str, namespace: dict[str, Any]) -> None:
-    """Run the statements of a cell that import or define types, and leave the slow imports."""
-    with suppress(SyntaxError):
-        for statement in ast.parse(source).body:
-            match statement:
-                case (
-                    ast.ImportFrom("typing" | "pydantic" | "pgstudy.types")
-                    | ast.ClassDef()
-                    | ast.Assign(value=ast.Subscript())
-                ):
-                    with suppress(NameError):
-                        exec(ast.unparse(statement), namespace)

@@ -24,6 +24,8 @@ class _Loader(yaml.SafeLoader):
                     None, None, f"{key.value} is given twice", key.start_mark
                 )
             seen.add(str(key.value))
+            if key.tag.endswith((":int", ":float", ":bool", ":null")):
+                key.tag = "tag:yaml.org,2002:str"  # an arm called 17.10 is not 17.1
         return super().construct_mapping(node, deep)
 
 

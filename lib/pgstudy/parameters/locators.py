@@ -1,5 +1,6 @@
 """What becomes of the versions, servers and files that parameters name."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ class Checker:
 
     def path(self, name: str) -> Path:
         candidates = [folder / Path(name).expanduser() for folder in reversed(self._folders)]
-        return next((path for path in candidates if path.exists()), candidates[-1])
+        return next((path for path in candidates if _matches(path)), candidates[-1])
 
     def version(self, wanted: str) -> str:
         if RELEASE.fullmatch(wanted):
@@ -67,6 +68,10 @@ class Labeller(Checker):
     def setting(self, value: str) -> str:
         public = without_paths(value)
         return value if public == value else _numbered(self.files, f"{public}, path", value)
+
+
+def _matches(path: Path) -> bool:
+    return path.exists() or any(glob.iglob(str(path), recursive=True))  # noqa: PTH207
 
 
 def _numbered(known: dict[str, str], kind: str, location: str) -> str:

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import psycopg
 
-from pgstudy.errors import InputError, RunError, StudyError, disk_full
+from pgstudy.errors import InputError, RunError, StudyError, TrialSkipped, disk_full
 from pgstudy.host import cache, programs
 from pgstudy.postgres import connections
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.settings import Settings, checked, portable_settings
 
 START_TIMEOUT_S = 300
+CRASH_LOGGED_WITHIN_S = 5
 PORT = 5432
 SUPERUSER = "postgres"
 # Autovacuum would change tables between steps. The log tells which samples were disturbed.
@@ -26,6 +27,9 @@ BASE_SETTINGS: Settings = {
     "log_checkpoints": True,
     "log_autovacuum_min_duration": 0,
 }
+_GRAVE = re.compile("FATAL|PANIC|HINT|was terminated")
+# Containers and hardened kernels forbid io_uring, and a build may lack it.
+_NO_IO_URING = re.compile('could not setup io_uring.*|invalid value .*"io_uring"')
 _REJECTED_SETTING = re.compile(r'parameter "|invalid value for|could not access file')
 
 
@@ -118,6 +122,8 @@ class Cluster:
         if self.ran_out_of_disk():
             return disk_full()
         words = self.last_words()
+        if refusal := _NO_IO_URING.search(words):
+            return TrialSkipped(f"io_uring can't be used here. The server says: {refusal[0]}")
         if _REJECTED_SETTING.search(words):
             return InputError(
                 f"PostgreSQL {self.build.label} rejects a setting. Correct it or leave it out. "
@@ -150,8 +156,14 @@ class Cluster:
 
     def last_words(self) -> str:
         lines = self.read_log(max(0, self.log.stat().st_size - 8000)).splitlines()
-        grave = [line for line in lines if re.search("FATAL|PANIC|HINT|was terminated", line)]
+        grave = [line for line in lines if _GRAVE.search(line)]
         return "\n".join((grave or lines)[-5:])
+
+    def await_cause_of_crash(self) -> None:
+        """The postmaster logs it a moment after the connection is lost."""
+        deadline = time.monotonic() + CRASH_LOGGED_WITHIN_S
+        while time.monotonic() < deadline and not _GRAVE.search(self.last_words()):
+            time.sleep(0.01)
 
     def ran_out_of_disk(self) -> bool:
         # On a full disk the server can't even log it.

@@ -28,6 +28,7 @@ RESERVED = frozenset(
 LIFETIMES: dict[str, tuple[float, float]] = {
     "autovacuum": (8.1, inf),
     "log_checkpoints": (8.3, inf),
+    "log_temp_files": (8.3, inf),
     "log_autovacuum_min_duration": (8.3, inf),
     "effective_io_concurrency": (8.4, inf),
     "wal_level": (9.0, inf),

@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from pgstudy.errors import InputError
+from pgstudy.errors import InputError, RunError
 from pgstudy.postgres import connections
 from pgstudy.postgres.connections import Connection
 from pgstudy.privacy import holds_password
@@ -48,7 +48,13 @@ def connect(conninfo: str, label: str) -> Connection:
     )
     options = {} if has_timeout else {"connect_timeout": CONNECT_TIMEOUT_S}
     try:
-        return connections.connect(conninfo, fallback_application_name="pgstudy", **options)
+        return connections.connect(
+            # From an SQL_ASCII database, text would otherwise come as bytes.
+            conninfo,
+            client_encoding="UTF8",
+            fallback_application_name="pgstudy",
+            **options,
+        )
     except psycopg.Error as error:
         raise InputError(
             f"Can't connect to {label}: {str(error).splitlines()[0]}. Check its address and "
@@ -56,9 +62,17 @@ def connect(conninfo: str, label: str) -> Connection:
         ) from None
 
 
+@contextmanager
+def _answering(label: str) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise RunError(f"A statement failed on {label}. The server says:\n{error}") from None
+
+
 def describe(conninfo: str, label: str) -> dict[str, Any]:
     """The server's release, once it is clear that a study can work there."""
-    with connect(conninfo, label) as connection:
+    with _answering(label), connect(conninfo, label) as connection:
         [(release, read_only, may_create)] = connection.execute(
             "SELECT current_setting('server_version'), current_setting('transaction_read_only'),"
             " has_database_privilege(current_database(), 'CREATE')"
@@ -89,15 +103,16 @@ def in_own_schema(conninfo: str, label: str) -> Iterator[Connection]:
     """A connection whose search path is one new schema, which is removed afterwards."""
     schema = f"pgstudy_{secrets.token_hex(8)[:15]}"
     name = sql.Identifier(schema)
-    connection = connect(conninfo, label)
     try:
-        # The lock tells `clean` that the schema is in use.
-        connection.execute("SELECT pg_advisory_lock(%s)", [_lock_key(schema)])
-        connection.execute(
-            sql.SQL(
-                "CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}; SET search_path = {0}"
-            ).format(name, SCHEMA_COMMENT)
-        )
+        connection = connect(conninfo, label)
+    except InputError as error:  # it answered when the run began, so the input is not at fault
+        raise RunError(str(error)) from None
+    try:
+        with _answering(label):
+            # The lock tells `clean` that the schema is in use.
+            connection.execute("SELECT pg_advisory_lock(%s)", [_lock_key(schema)])
+            create = "CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}; SET search_path = {0}"
+            connection.execute(sql.SQL(create).format(name, SCHEMA_COMMENT))
         yield connection
     finally:
         # After Ctrl-C the connection may be in the middle of a statement, so use a new one.
@@ -111,7 +126,7 @@ def in_own_schema(conninfo: str, label: str) -> Iterator[Connection]:
 
 def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
     """The schemas that killed runs of this role left. One that is in use is not among them."""
-    with connect(conninfo, "the server") as connection:
+    with _answering("the server"), connect(conninfo, "the server") as connection:
         candidates = connection.execute(
             "SELECT nspname FROM pg_namespace WHERE nspname ~ %s AND pg_has_role(nspowner, 'USAGE')"
             " AND obj_description(oid, 'pg_namespace') = %s ORDER BY 1",

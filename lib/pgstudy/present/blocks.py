@@ -6,8 +6,11 @@ from typing import Any
 
 # A notebook keeps each piece under this type, beside the HTML that JupyterLab shows.
 MIME = "application/vnd.pgstudy.block+json"
-# A table with a cell this long is prose: it is set flush left, and as cards on a phone.
-WORDY = 60
+
+
+def is_wordy(rows: list[list[str]]) -> bool:
+    """A table of prose is set flush left, and as cards on a phone."""
+    return any(len(text) > 60 for row in rows for text in row)
 
 
 @dataclass

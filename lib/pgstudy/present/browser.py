@@ -12,8 +12,8 @@ from IPython.display import display
 
 from pgstudy.analysis import across_runs, results
 from pgstudy.errors import StudyError
+from pgstudy.measure.arms import describe
 from pgstudy.present.explorer import WIDE, Explorer, as_html
-from pgstudy.present.summary import arm_label
 from pgstudy.store import runs
 from pgstudy.store.database import Store
 
@@ -93,7 +93,7 @@ class Browser:
         sides = self._store, self.first.value, self.second.value
         with _errors_in(self.comparison):
             found, differences = across_runs.ratios(*sides), across_runs.differences(*sides)
-            rows = [row | {"arm": arm_label(row["arm"])} for row in found[:MOST_ROWS]]
+            rows = [row | {"arm": describe(row["arm"])} for row in found[:MOST_ROWS]]
             caption = (
                 f"{len(rows)} of the {len(found)} arms and steps that both have. They were not "
                 "measured in common blocks, so the intervals leave out any drift between the two."

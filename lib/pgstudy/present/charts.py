@@ -14,7 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from pgstudy.analysis.ratios import Ratio, format_ratio, ratio
+from pgstudy.analysis.ratios import Ratio, format_ratio, mean_of, ratio
 from pgstudy.postgres.versions import release_key
 from pgstudy.present import show, theme
 from pgstudy.present.theme import GREY, PALETTE
@@ -111,7 +111,9 @@ def points(
                         **{"ls": "--" if joined else "", "lw": 1},
                     )
             crowded = sum(len(str(value)) + 1 for value in places) * columns > 84
-            axes.set_xticks(range(len(places)), map(str, places), rotation=90 * crowded)
+            slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+            turned: dict[str, Any] = slant if columns == 1 else {"rotation": 90}
+            axes.set_xticks(range(len(places)), map(str, places), **turned if crowded else {})
             axes.set(title=shown if panel else "", xlim=(-0.5, len(places) - 0.5))
             axes.grid(visible=False, axis="x")
         for n, axes in enumerate(grid):
@@ -144,7 +146,7 @@ def _series(
     axes.plot(spread[late], rows[y][late], marker="^", ls="", color=colour, mfc="none", ms=8)
     # A mean that left the timeouts out would flatter the arm.
     groups = [(place, v) for place, v in rows[y].groupby(at) if not late[v.index].any()]
-    means = {place: ratio(v) if (v > 0).all() else Ratio(v.mean()) for place, v in groups}
+    means = {place: mean_of(v) for place, v in groups}
     low, high = [m.low for m in means.values()], [m.high for m in means.values()]
     axes.vlines(list(means), low, high, color=colour, lw=1.2)
     centres = [mean.estimate for mean in means.values()]
@@ -179,7 +181,7 @@ def ratios(
         for row, (label, values) in enumerate(pairs.items()):
             found, colour = ratio(values), styles.get(label, PALETTE)[0]
             axes.plot(values, [row] * len(values), ".", color=colour, alpha=0.35, ms=7, mew=0)
-            if 0 < found.low <= found.high < math.inf:
+            if found.has_interval and not found.is_bound:
                 axes.hlines(row, found.low, found.high, color=colour, lw=1.8)
             axes.plot(found.estimate, row, "o", color=colour, ms=6)
             axes.text(1.02, row, str(found), transform=axes.get_yaxis_transform(), va="center")

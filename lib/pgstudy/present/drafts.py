@@ -102,7 +102,8 @@ def for_site(name: str, article: Article, run: Run, downloads: Mapping[str, byte
         f"---\n{front}---",
         *(to_markdown.fragment(block, image, generator.literal) for block in article.blocks),
         f"## The data\n\n{escape(article.byline)}. Downloads: {links}.",
-        f"To render this report again from the raw samples:\n\n```sh\npgstudy import {RUN_FILE}\n"
+        f"With the notebook `{run.study}.ipynb`, this renders the report again from the raw "
+        f"samples:\n\n```sh\npgstudy import {RUN_FILE}\n"
         f"pgstudy run {run.study} -p run {run.run_id}\n```",
     ]
     post = {generator.post.format(slug=slug(run)): ("\n\n".join(parts) + "\n").encode()}

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 
-from pgstudy.analysis.ratios import ratio
+from pgstudy.analysis.ratios import LOWER_BOUND, mean_of, paired
 from pgstudy.analysis.results import Results
+from pgstudy.measure.arms import describe
 from pgstudy.present import formats, show, theme, to_html
 from pgstudy.present.charts import log_ticks
-from pgstudy.present.summary import arm_label
 
 # What keeps a control under half a second, however large the run.
 MOST_ARMS = 16
@@ -55,7 +55,7 @@ class Explorer:
         rows = self._samples[self.experiment.value]
         numbers = rows.select_dtypes("number").dropna(axis="columns", how="all")
         skipped = {"block", *self._axes[self.experiment.value]}
-        arms = [(arm_label(arm), arm) for arm in rows["arm"].unique()]
+        arms = [(describe(arm), arm) for arm in rows["arm"].unique()]
         self._refilling = True
         self.step.options = list(rows["step"].unique())
         self.metric.options = [name for name in numbers if name not in skipped] or ["seconds"]
@@ -74,11 +74,13 @@ class Explorer:
         arms = self.arms.value[:MOST_ARMS]
         self._shown = of_step.index[of_step["arm"].isin(arms)]
         valid = of_step[
-            (of_step["status"] == "ok") & of_step["arm"].isin([*arms, self.baseline.value])
+            (of_step["status"] != "error") & of_step["arm"].isin([*arms, self.baseline.value])
         ]
         by_arm = {
             arm: r.groupby("block")[metric].sum(min_count=1) for arm, r in valid.groupby("arm")
         }
+        for arm in valid.loc[valid["status"] == "timeout", "arm"].unique():
+            by_arm[arm].attrs[LOWER_BOUND] = True
         nothing = pd.Series(dtype=float)
         base = by_arm.get(self.baseline.value, nothing) if self.baseline.value else 1
         title = f"{metric} of {self.step.value}" + " against the baseline" * bool(
@@ -86,7 +88,7 @@ class Explorer:
         )
         if len(self.arms.value) > MOST_ARMS:
             title += f" (the first {MOST_ARMS} arms chosen)"
-        self._plot(title, {arm_label(arm): by_arm.get(arm, nothing) / base for arm in arms})
+        self._plot(title, {describe(arm): paired(by_arm.get(arm, nothing), base) for arm in arms})
         self.sample.max = max(1, len(self._shown))
         self._show_evidence()
 
@@ -99,11 +101,20 @@ class Explorer:
             axes = figure.add_axes((margin, 0.55 / height, 0.97 - margin, 1 - 1 / height))
             for row, values in enumerate(series.values()):
                 values = values[np.isfinite(values)]
-                dots, mean = values.iloc[:: 1 + len(values) // MOST_DOTS_PER_ARM], ratio(values)
+                dots, mean = values.iloc[:: 1 + len(values) // MOST_DOTS_PER_ARM], mean_of(values)
                 axes.plot(dots, [row] * len(dots), ".", color=theme.PALETTE[0], alpha=0.4)
-                axes.plot(
-                    [mean.low, mean.estimate, mean.high], [row] * 3, "k-o", markevery=[1], ms=4
-                )
+                if mean.is_bound:
+                    axes.plot(mean.estimate, row, "k>" if mean.low else "k<", mfc="white")
+                    axes.annotate(
+                        "timed out",
+                        (mean.estimate, row),
+                        (4, 4),
+                        textcoords="offset points",
+                        size=7,
+                    )
+                else:
+                    interval = [mean.low, mean.estimate, mean.high]
+                    axes.plot(interval, [row] * 3, "k-o", markevery=[1], ms=4)
             axes.set_yticks(range(len(series)), [label[-70:] for label in series], size=8)
             unit = "ratio within a block" if self.baseline.value else self.metric.value
             axes.set(

@@ -13,9 +13,21 @@ import pandas as pd
 from IPython.display import display
 
 from pgstudy.present import blocks, to_html, to_text
-from pgstudy.present.formats import as_table, duration, listed, number
+from pgstudy.present.formats import as_table, counted, duration, listed, number, percent
 
-__all__ = ["bullets", "code", "duration", "figure", "listed", "number", "table", "text", "warning"]
+__all__ = [
+    "bullets",
+    "code",
+    "counted",
+    "duration",
+    "figure",
+    "listed",
+    "number",
+    "percent",
+    "table",
+    "text",
+    "warning",
+]
 
 DPI = 170
 

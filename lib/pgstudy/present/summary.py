@@ -11,16 +11,15 @@ import yaml
 from pgstudy.analysis.claims import Claim, Verdict
 from pgstudy.analysis.ratios import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.analysis.results import Results
+from pgstudy.measure.arms import describe
 from pgstudy.postgres.versions import major
 from pgstudy.present import show
 from pgstudy.present.formats import counted
 from pgstudy.store.runs import Run
 
 MOST_WARNINGS = 10
-
-
-def arm_label(arm: str) -> str:
-    return ", ".join(f"{axis} {value}" for axis, value in json.loads(arm).items()) or "all"
+# Past this share of samples, a busy machine belongs with the findings and not only the caveats.
+BUSY_SHARE = 0.25
 
 
 def claims(judged: Sequence[Claim]) -> None:
@@ -79,6 +78,14 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
+    flags = [found for e in experiments for found in e.samples("disturbed")["disturbed"].dropna()]
+    busy = sum(bool({"CPU steal", "other programs"} & set(found)) for found in flags)
+    if busy > BUSY_SHARE * len(flags):
+        show.warning(
+            f"The machine was not quiet: a hypervisor or other programs took CPU time during "
+            f"{busy:,} of {counted(len(flags), 'sample')}. That widens the intervals, and "
+            "lengthens absolute times."
+        )
     # An experiment that only records facts needs no repeats.
     blocks = [e._trials["block"].nunique() for e in experiments if len(e.samples())]
     if blocks and (fewest := min(blocks)) < EXPLORATORY_BELOW:
@@ -96,11 +103,11 @@ def _failures(experiment: Results) -> list[str]:
     failed = trials[trials["status"] == "error"]
     for arm, same in failed.groupby("arm", sort=False):
         found.append(
-            f"FAILED in {counted(len(same), 'trial')} of {arm_label(arm)}: {same['reason'].iloc[0]}"
+            f"FAILED in {counted(len(same), 'trial')} of {describe(arm)}: {same['reason'].iloc[0]}"
         )
     invalid = samples[(samples["status"] == "error") & ~samples["arm"].isin(failed["arm"])]
     for (arm, step), same in invalid.groupby(["arm", "step"], sort=False):
-        found.append(f"NO VALID TIME for {step} on {arm_label(arm)}: {same['error'].iloc[0]}")
+        found.append(f"NO VALID TIME for {step} on {describe(arm)}: {same['error'].iloc[0]}")
     for reason, same in trials[trials["status"] == "skipped"].groupby("reason", sort=False):
         found.append(
             f"Skipped {counted(same['arm'].nunique(), 'arm')} of {experiment.name}: {reason}."
@@ -108,7 +115,7 @@ def _failures(experiment: Results) -> list[str]:
     for arm, same in samples[samples["status"] == "timeout"].groupby("arm", sort=False):
         steps = show.listed(same["step"].unique())
         found.append(
-            f"{steps} timed out on {arm_label(arm)}. Such a time, and any total with it, is a "
+            f"{steps} timed out on {describe(arm)}. Such a time, and any total with it, is a "
             "lower bound."
         )
     return found

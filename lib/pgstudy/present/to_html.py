@@ -8,7 +8,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from pgstudy.present.blocks import WORDY, Block, Bullets, Code, Figure, Paragraph, Prose, Table
+from pgstudy.present.blocks import Block, Bullets, Code, Figure, Paragraph, Prose, Table, is_wordy
 
 # Cells with one of these words get its colour.
 _TONES = {
@@ -57,7 +57,7 @@ def _table(table: Table) -> str:
     def row(tag: str, texts: list[str]) -> str:
         return f"<tr>{''.join(cell(tag, text, index) for index, text in enumerate(texts))}</tr>"
 
-    wordy = any(len(text) > WORDY for texts in table.rows for text in texts)
+    wordy = is_wordy(table.rows)
     body = "\n".join(row("td", texts) for texts in table.rows)
     return (
         f'{_caption(table.caption)}<div class="table{" wordy" * wordy}"><table>'

@@ -1,6 +1,5 @@
 """The store: one DuckDB file, open only for the length of one operation."""
 
-import errno
 import json
 import os
 import re
@@ -15,7 +14,7 @@ import duckdb
 from filelock import FileLock
 
 from pgstudy import workbench
-from pgstudy.errors import InputError, StoreHeld, disk_full
+from pgstudy.errors import NO_ROOM, InputError, StoreHeld, disk_full
 from pgstudy.progress import say
 from pgstudy.store import schema
 from pgstudy.store.journal import Change, Journal
@@ -53,7 +52,7 @@ class Store:
         try:
             self._journal.append(changes)
         except OSError as error:
-            if error.errno == errno.ENOSPC:
+            if error.errno in NO_ROOM:
                 raise disk_full() from None
             raise InputError(
                 f"Can't write to {self.folder}: {error.strerror}. Set PGSTUDY_DATA to a folder "
@@ -132,6 +131,11 @@ class Store:
             try:
                 return self._checked(duckdb.connect(self.path, read_only, _CONFIG))
             except duckdb.Error as error:
+                if "Permission denied" in str(error) or "Read-only file system" in str(error):
+                    raise InputError(
+                        f"You have no right to open {self.path}. Set PGSTUDY_DATA to a folder "
+                        "of your own."
+                    ) from None
                 if not _HELD.search(str(error)):
                     raise InputError(
                         f"Can't open {self.path} as a pgstudy store: {error}\nIt is untouched. "

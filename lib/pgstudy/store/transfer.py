@@ -52,7 +52,7 @@ def timings_as_csv(store: Store, run_id: str) -> bytes:
 
 
 def import_run(store: Store, source: Path) -> tuple[str, bool]:
-    """Returns the run's id, and whether it was new. Nothing is stored until all of it is read."""
+    """Returns the run's id, and whether it had anything new. All of it is read before storing."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             run_id = _unpack(source, Path(folder))
@@ -63,14 +63,27 @@ def import_run(store: Store, source: Path) -> tuple[str, bool]:
                 f"{source} is damaged, or is no export of pgstudy ({str(error).splitlines()[0]}). "
                 "The store is as it was. Fetch or export the file again."
             ) from None
-        if store.select("SELECT 1 FROM runs WHERE run_id = ?", [run_id]):
+        if not _adds_something(store, run_id, Path(folder)):
             return run_id, False
         with store.writing() as database:
             database.begin()
+            for table in TABLES:
+                database.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
             _insert(database, Path(folder))
             database.execute("UPDATE runs SET imported = true WHERE run_id = ?", [run_id])
             database.commit()
     return run_id, True
+
+
+def _adds_something(store: Store, run_id: str, folder: Path) -> bool:
+    """A run that is there is replaced only if it was imported, at an earlier stage."""
+    return not store.select(
+        """SELECT 1 FROM runs WHERE run_id = $1 AND (NOT imported OR
+               ((SELECT count(*) FROM trials WHERE run_id = $1), finished_at IS NOT NULL) >=
+               ((SELECT count(*) FROM read_parquet($2)),
+                (SELECT finished_at IS NOT NULL FROM read_parquet($3))))""",
+        [run_id, str(folder / "trials.parquet"), str(folder / "runs.parquet")],
+    )
 
 
 def _unpack(source: Path, folder: Path) -> str:

@@ -1,5 +1,6 @@
 """pgbench's accounts table, loaded the same way on every release, and pgbench's own output."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ __all__ = [
     "accounts_query",
     "initialise",
     "run_script",
+    "statistics_target",
 ]
 
 ROWS_PER_SCALE = 100_000
@@ -31,6 +33,11 @@ def accounts_pages(scale: int) -> int:
 
 def accounts_mb(scale: int) -> float:
     return accounts_pages(scale) * 8192 / 1e6
+
+
+def statistics_target(scale: int, share: float) -> int:
+    """The target at which ANALYZE, with 300 pages for each point, samples this share of them."""
+    return min(10_000, max(1, round(share * accounts_pages(scale) / 300)))
 
 
 def accounts_query(scale: int) -> str:
@@ -63,7 +70,10 @@ def run_script(
         (folder / "script.sql").write_text(script, encoding="utf-8")
         (folder / "script.sql").chmod(0o644)
         options: list[str | Path] = ["-n", "-f", folder / "script.sql", "-l"]
-        options += ["-c", str(clients), "-t", str(transactions)]
+        # One thread would hold many clients back. Before 9.6 the threads must divide the clients.
+        most = max(1, (os.cpu_count() or 1) // 2)
+        threads = max(n for n in range(1, most + 1) if clients % n == 0)
+        options += ["-c", str(clients), "-j", str(threads), "-t", str(transactions)]
         if pg.major >= 11:
             options.append(f"--random-seed={trial.block}")
         try:
@@ -84,5 +94,5 @@ def run_script(
         sample.invalidate(f"{failed} transactions did not complete: {output.strip()[:300]}")
         return sample
     percentiles: dict[str, Any] = {f"p{p}_ms": np.percentile(latencies_ms, p) for p in (50, 95, 99)}
-    sample.metrics |= {"tps": tps, **percentiles}
+    sample.metrics |= {"tps": tps, "threads": threads, **percentiles}
     return sample

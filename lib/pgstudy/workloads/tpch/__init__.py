@@ -2,6 +2,6 @@
 
 from pgstudy.workloads.tpch.answers import Answer
 from pgstudy.workloads.tpch.dataset import Dataset
-from pgstudy.workloads.tpch.statements import TABLES, query, statements
+from pgstudy.workloads.tpch.statements import query, statements
 
-__all__ = ["TABLES", "Answer", "Dataset", "query", "statements"]
+__all__ = ["Answer", "Dataset", "query", "statements"]

@@ -130,6 +130,7 @@ def test_single_client_runs_every_step(smoke):
     ) == [(39, 13)]
     assert "not tested" not in verdicts(run.data).values()
     assert "MB of WAL" in run.stderr
+    assert "In some arms: fsync = off; wal_level = minimal" in run.html
 
 
 def test_tpch_checks_answers_and_keeps_plans(smoke):

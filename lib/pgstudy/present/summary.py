@@ -174,11 +174,15 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
 
 def _settings_line(experiment: Results) -> str:
     """Each setting that was not at its default, with every value that it had."""
-    values: dict[str, dict[str, None]] = {}
-    for settings in experiment._trials["settings"].unique():
-        for name, value in json.loads(settings).items():
-            values.setdefault(name, {})[value] = None
-    return "; ".join(f"{name} = {' / '.join(seen)}" for name, seen in sorted(values.items()))
+    # A trial that started no server has no settings.
+    variants = list(filter(None, map(json.loads, experiment._trials["settings"].unique())))
+    everywhere: list[str] = []
+    somewhere: list[str] = []
+    for name in sorted(set().union(*variants)):
+        seen = [settings[name] for settings in variants if name in settings]
+        group = everywhere if len(seen) == len(variants) else somewhere
+        group.append(f"{name} = {' / '.join(dict.fromkeys(seen))}")
+    return "; ".join(everywhere) + f". In some arms: {'; '.join(somewhere)}" * bool(somewhere)
 
 
 def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:

@@ -53,13 +53,14 @@ def test_it_stops_on_precision_and_not_on_significance(noise, blocks):
     assert list(found.samples().groupby("side").size()) == [blocks, blocks]
 
 
-def test_it_stops_on_time_between_blocks(data):
+def test_it_stops_on_time_between_blocks(data, capsys):
     def slow(trial, side):
         time.sleep(0.2)
 
     Study("test", blocks=100, budget_minutes=0.005).measure(side=["a", "b"])(slow)
     assert query(data, "SELECT block FROM trials") == [(1,), (1,)]
     assert "budget" in query(data, "SELECT stopped FROM experiments")[0][0]
+    assert "2/2 trials" in capsys.readouterr().err
 
 
 def interrupted_after(count, seconds=1.0):

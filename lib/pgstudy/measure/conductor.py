@@ -118,7 +118,7 @@ class Conductor:
             batches = on_dask.run_blocks(experiment, tally, self._scheduler)
         else:
             batches = here.run_blocks(experiment, tally)
-        total = len(experiment.arms) * experiment.blocks
+        total = tally.expected_trials(experiment.blocks)
         try:
             with progress.bar(experiment.name, total, len(tally.done)) as bar, closing(batches):
                 for changes in batches:
@@ -126,6 +126,7 @@ class Conductor:
                     for change in changes:
                         tally.add(change.rows.get("trials", ()), change.rows.get("samples", ()))
                         _announce_failures(change)
+                    bar.total = tally.expected_trials(experiment.blocks)
                     bar.update(len(tally.done) - bar.n)
         except KeyboardInterrupt:
             raise RunError(

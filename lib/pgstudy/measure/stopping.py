@@ -35,6 +35,15 @@ class Tally:
     def has_block(self, block: int) -> bool:
         return all((block, arm) in self.done for arm in self._arm_keys)
 
+    def expected_trials(self, blocks: int) -> int:
+        """How many trials there will be at the pace so far, in at most `blocks` blocks."""
+        arms = len(self._arm_keys)
+        if self._budget_s and self._spent_s:
+            so_far = len(self.done) / arms
+            affordable = math.floor(so_far * self._budget_s / self._spent_s)
+            blocks = min(blocks, max(affordable, math.ceil(so_far)))
+        return arms * blocks
+
     def reason_to_stop(self) -> str | None:
         blocks, partial = divmod(len(self.done), len(self._arm_keys))
         if partial or not blocks:

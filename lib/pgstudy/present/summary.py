@@ -87,10 +87,12 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
             "lengthens absolute times."
         )
     # An experiment that only records facts needs no repeats.
-    blocks = [e._trials["block"].nunique() for e in experiments if len(e.samples())]
-    if blocks and (fewest := min(blocks)) < EXPLORATORY_BELOW:
+    blocks = {e.name: e._trials["block"].nunique() for e in experiments if len(e.samples())}
+    if blocks and (fewest := min(blocks.values())) < EXPLORATORY_BELOW:
         none = ", which gives no intervals" if fewest < NO_INTERVAL_BELOW else ""
-        which = "This run" if fewest == max(blocks) else "Part of this run"
+        which = "This run"
+        if fewest < max(blocks.values()):
+            which = f"The experiment {min(blocks, key=blocks.__getitem__)!r}"
         show.warning(
             f"{which} is exploratory: it has {counted(fewest, 'block')}{none}. "
             f"{EXPLORATORY_BELOW} or more can be trusted."

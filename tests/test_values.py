@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 
-from pgstudy import InputError, comparisons, curves, show, side_by_side
+from pgstudy import InputError, Side, comparisons, curves, show, side_by_side
 from pgstudy.analysis import units, values
 from pgstudy.analysis.cell import TIMED_OUT, Point
 from pgstudy.analysis.claims import Condition
+from pgstudy.present import explaining
 from pgstudy.present.formats import rows_of
 
 pytestmark = pytest.mark.quick
@@ -161,3 +162,13 @@ def test_a_sweeps_picks_are_judged_on_new_trials_alone():
     assert "flat" not in kept
     [lost] = curves.findings(swept, *axes, "it", 0.05, confirmed=grid(a=1, c=1, d=1))
     assert "when measured again, that and a are not shown to differ" in lost
+
+
+@pytest.mark.parametrize(("wal", "rows"), [(2, ["Time"]), (64, ["Time", "WAL"])])
+def test_a_stray_wal_record_is_no_evidence_about_a_query(wal, rows):
+    def side(name, seconds, wal):
+        measured = {"Time": value(a=seconds), "WAL": value(units.BYTES, a=wal)}
+        return Side(name, {k: v.where(arm="a").alone() for k, v in measured.items()}, {})
+
+    shown = explaining._evidence(side("old", 2, 0), side("new", 1, wal))
+    assert [row["Evidence"] for row in shown] == rows

@@ -18,6 +18,8 @@ from pgstudy.present import charts, show
 MOST_NODES, MOST_FUNCTIONS, MOST_WAITS = 6, 8, 5
 # A kind of time that is a smaller share of an execution explains nothing, and is mostly noise.
 LEAST_SHARE = 0.03
+# No WAL record is shorter, so less than this for each execution is the server's own housekeeping.
+LEAST_BYTES = 24
 # In a flame graph: the narrowest frame that is drawn, and the most frames above each other.
 LEAST_WIDTH, MOST_DEPTH = 0.01, 24
 _ROOTS = ("ParallelQueryMain", "PortalRun", "PostgresMain")
@@ -86,10 +88,11 @@ def _node(node: executed.Node | None) -> str:
 
 def _evidence(first: Side, second: Side) -> Iterator[dict[str, Any]]:
     least_s = LEAST_SHARE * min(first.seconds, second.seconds)
+    least = {units.SECONDS: least_s, units.BYTES: LEAST_BYTES}
     for name, theirs in first.measured.items():
         ours = second.measured[name]
         if theirs and ours and (theirs.mean or ours.mean):
-            if ours.unit is units.SECONDS and max(theirs.mean, ours.mean) < least_s:
+            if max(theirs.mean, ours.mean) < least[ours.unit]:
                 continue
             ratio = ours / theirs
             whole = ratio and ratio.blocks == ours.blocks

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import loading
+import pausing
 import reading_logs
 import sensitivity
 import storing
@@ -19,6 +20,7 @@ ALL = {
     "planted": sensitivity.planted,
     "identical": sensitivity.identical,
     "select-only": sensitivity.select_only,
+    "pausing": pausing.pausing,
     "rivals": sensitivity.rivals,
     "throughput": loading.throughput,
     "dump": loading.dump,

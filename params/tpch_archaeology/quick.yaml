@@ -8,4 +8,4 @@ explained: 4
 load_scale_factor: 0.05
 load_blocks: 6
 blocks: 20
-budget_minutes: 14.5
+budget_minutes: 13.5

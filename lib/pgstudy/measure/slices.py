@@ -5,7 +5,7 @@ import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,9 @@ from pgstudy.server.work import Paced, TimedOut, Work
 WARM_UP_SHARE = 0.1
 # Past this many, the difference between two starts of a server is all the noise that is left.
 MOST_EXECUTIONS = 4000
+# Turns within an execution. Each finds the CPU's caches taken by the other arms, and with turns
+# of 25 ms that made joins a tenth slower.
+MOST_TURNS, LEAST_TURN_S = 30, 0.1
 # Reading the processes' counters takes time, so idle servers are looked at only this often.
 LOOK_EVERY_S = 0.05
 # An idle server works if it takes this share of a CPU, and more than a backend needs to end.
@@ -28,6 +31,10 @@ IDLE_AT_WORK = "another arm's server"
 NOT_WARM = "reads from the device"
 # Evidence that grows with each execution, and is stored for one.
 _COUNTERS = ("user_s", "system_s", "read_bytes", "write_bytes", "runqueue_s", "wal_bytes")
+
+# One round: the seconds of each work's runs, in the order in which they began. It is told
+# whether to look at the idle servers.
+Round = Callable[[bool], dict[Work, list[float]]]
 
 
 class Step:
@@ -42,6 +49,7 @@ class Step:
         self._on_crash = on_crash
         self._watched_s = dict.fromkeys(works, 0.0)
         self._idle_cpu_s = dict.fromkeys(works, 0.0)
+        self._warm_s: dict[Work, float] = {}
         self._scopes = {work: ExitStack() for work in works}
 
     def measure(self, seconds: float) -> None:
@@ -79,7 +87,14 @@ class Step:
         """Each slice is the same number of executions."""
         count = self._warm_up(seconds * WARM_UP_SHARE, self._works[0].slice_s)
         self._begin_evidence()
-        self._rounds(lambda work: work.run(count), seconds, max(1, MOST_EXECUTIONS // count))
+        slowest = max(self._warm_s.values(), default=0)
+        long = count == 1 and slowest >= 2 * LEAST_TURN_S
+        if long and all(work.may_pause for work in self._works):
+            turn_s = max(LEAST_TURN_S, slowest / MOST_TURNS)
+            self._rounds(partial(self._interleaved, turn_s), seconds)
+        else:
+            whole = self._one_by_one(lambda work: work.run(count))
+            self._rounds(whole, seconds, max(1, MOST_EXECUTIONS // count))
         for work in self._going:
             work.sample.seconds = _mean(work.sample._slices)
 
@@ -87,8 +102,8 @@ class Step:
         """Returns the executions in a slice: the same for all arms, and sized by the slowest."""
         count, spent = 1, 0.0
         while True:
-            taken = [self._run(work, partial(work.run, count)) for work in self._shuffled()]
-            slowest = max(map(sum, taken), default=0)
+            self._warm_s = {w: sum(self._run(w, partial(w.run, count))) for w in self._shuffled()}
+            slowest = max(self._warm_s.values(), default=0)
             if not slowest:
                 return count
             spent += slowest
@@ -106,38 +121,59 @@ class Step:
         slice_s = max(least, default=math.inf)
         if slice_s >= first.seconds / 2:
             self._begin_evidence()
-            self._rounds(lambda work: work.run_through(), math.inf, 1)
+            self._rounds(self._one_by_one(lambda work: work.run_through()), math.inf, 1)
         else:
             for _ in range(math.ceil(first.warm_up_s / slice_s)):
                 for work in self._shuffled():
                     self._run(work, partial(work.take_turn, slice_s, counts=False))
             self._begin_evidence()
-            self._rounds(lambda work: work.take_turn(slice_s, counts=True), first.seconds)
+            sliced = self._one_by_one(lambda work: work.take_turn(slice_s, counts=True))
+            self._rounds(sliced, first.seconds)
         for work in self._shuffled():
             self._attempt(work, work.settle)
 
-    def _rounds(
-        self, turn: Callable[[Any], list[float]], seconds: float, most: float = math.inf
-    ) -> None:
+    def _rounds(self, one_round: Round, seconds: float, most: float = math.inf) -> None:
         spent = look_at = 0.0
         least = max(work.least_rounds for work in self._works)
         for number in itertools.count(1):
             looking = spent >= look_at
             look_at = spent + LOOK_EVERY_S if looking else look_at
             longest = 0.0
-            for place, work in enumerate(self._shuffled(), start=1):
-                idle = [other for other in self._going if looking and other is not work]
-                before = [other.cpu_by_process() for other in idle]
-                if taken := self._run(work, partial(turn, work)):
+            for place, (work, taken) in enumerate(one_round(looking).items(), start=1):
+                if taken:
                     work.sample._slices.append(Slice(number, place, 1, taken))
-                for other, then in zip(idle, before, strict=True):
-                    now = other.cpu_by_process()
-                    self._idle_cpu_s[other] += sum(s - then.get(pid, 0) for pid, s in now.items())
-                    self._watched_s[other] += sum(taken)
                 longest = max(longest, sum(taken))
             spent += longest
             if (spent >= seconds and number >= least) or number >= most or not longest:
                 return
+
+    def _one_by_one(self, turn: Callable[[Any], list[float]]) -> Round:
+        return lambda looking: {
+            work: self._turn(work, partial(turn, work), looking) for work in self._shuffled()
+        }
+
+    def _interleaved(self, turn_s: float, looking: bool) -> dict[Work, list[float]]:
+        """One execution on each arm. The one furthest behind goes next, so all end together."""
+        spent = dict.fromkeys(self._shuffled(), 0.0)
+        with ExitStack() as stack:
+            coming = {work: stack.enter_context(closing(work.in_turns(turn_s))) for work in spent}
+            while coming:
+                work = min(coming, key=lambda each: (spent[each] + turn_s / 2) / self._warm_s[each])
+                if taken := self._turn(work, partial(_next, coming[work]), looking):
+                    spent[work] += sum(taken)
+                else:
+                    del coming[work]
+        return {work: [seconds] for work, seconds in spent.items() if work in self._going}
+
+    def _turn(self, work: Work, turn: Callable[[], list[float]], looking: bool) -> list[float]:
+        idle = [other for other in self._going if looking and other is not work]
+        before = [other.cpu_by_process() for other in idle]
+        taken = self._run(work, turn)
+        for other, then in zip(idle, before, strict=True):
+            now = other.cpu_by_process()
+            self._idle_cpu_s[other] += sum(s - then.get(pid, 0) for pid, s in now.items())
+            self._watched_s[other] += sum(taken)
+        return taken
 
     def _shuffled(self) -> list[Any]:
         return self._order.sample(self._going, len(self._going))
@@ -200,6 +236,10 @@ class Step:
         in_background = {"checkpoint", "autovacuum"} & set(work.sample.metrics.get("disturbed", ()))
         limit = max(IDLE_SHARE * self._watched_s[work], IDLE_LEAST_S)
         return bool(in_background) or self._idle_cpu_s[work] > limit
+
+
+def _next(turns: Iterator[float]) -> list[float]:
+    return list(itertools.islice(turns, 1))
 
 
 def _mean(slices: Sequence[Slice]) -> float:

@@ -24,6 +24,7 @@ from pgstudy.errors import (
 )
 from pgstudy.host import cache as cache_folder
 from pgstudy.host import counters, page_cache, programs
+from pgstudy.host.pausable import Backend
 from pgstudy.parameters import setup as set_ups
 from pgstudy.postgres import connections
 from pgstudy.postgres.builds import Build
@@ -116,6 +117,12 @@ class Postgres(Session):
 
     def _cpu_by_process(self) -> dict[int, float]:
         return counters.cpu_by_process(self._cluster.process.pid) if self._cluster.process else {}
+
+    def _backend(self) -> Backend | None:
+        # Before 9.4, a postmaster that is told to quit would leave a paused backend behind.
+        if self.major < 9.4 or not self._cluster.process:
+            return None
+        return Backend(self._connection.info.backend_pid, self._cluster.process.pid)
 
     def _memory_mb(self) -> float:
         """What the server takes while it is idle, beside its files."""

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
@@ -16,6 +16,7 @@ from psycopg import sql
 from psycopg.adapt import Transformer
 
 from pgstudy.errors import ServerCrashed, StatementFailed, StudyError
+from pgstudy.host.pausable import Backend
 from pgstudy.postgres import connections
 from pgstudy.postgres.connections import Connection, Execution, Timing
 from pgstudy.postgres.versions import major
@@ -202,10 +203,14 @@ class Session:
         timeout: float | None = None,
         may_fail: bool = False,
         least_rounds: int = 1,
+        may_pause: bool = False,
     ) -> Work:
-        """SQL to `yield` in `study.rounds`, which gives back its `Sample`."""
+        """SQL to `yield` in `study.rounds`, which gives back its `Sample`.
+
+        With `may_pause`, the arms take turns within each execution of a long statement.
+        """
         work = _Repeated(self, self._new_sample(step), statement, timeout)
-        work.may_fail, work.least_rounds = may_fail, least_rounds
+        work.may_fail, work.least_rounds, work.may_pause = may_fail, least_rounds, may_pause
         return work
 
     def _new_sample(self, step: str) -> Sample:
@@ -239,6 +244,10 @@ class Session:
 
     def _cpu_by_process(self) -> dict[int, float]:
         return {}
+
+    def _backend(self) -> Backend | None:
+        """Only a backend of ours is ever paused."""
+        return None
 
     def _settings(self) -> dict[str, str]:
         """The settings that are not at their default, less those that tell where a server is."""
@@ -300,17 +309,47 @@ class _Repeated(SessionWork):
         self._session._keep_to(cpus)
 
     def run(self, count: int) -> list[float]:
-        session = self._session
+        with self._session._explaining(self.sample.step, _text_of(self._statement)):
+            timing = self._session._time(islice(self._executions(), count), self._timeout)
+        self._keep(timing)
+        return timing.seconds
+
+    def in_turns(self, turn_s: float) -> Generator[float]:
+        session, clock = self._session, time.perf_counter
+        left_s = self._timeout or math.inf
         with session._explaining(self.sample.step, _text_of(self._statement)):
-            # Arms run equal counts, so each gets the same values in the same order.
-            self._coming = self._coming or cycle(session._executions(self._statement))
-            self.sample._results = []  # or two huge results would be held at once
-            timing = session._time(islice(self._coming, count), self._timeout)
+            execution, backend = next(self._executions()), session._backend()
+            started = clock()
+            rest = connections.begin(session._connection, execution)
+            # Once it answers it is paused no more, since a full socket would stop it as well.
+            while not connections.answers_within(session._connection, turn_s):
+                if clock() - started >= left_s:
+                    break
+                if backend and backend.pause():
+                    try:
+                        taken = clock() - started
+                        left_s -= taken
+                        self.sample.metrics["pauses"] = self.sample.metrics.get("pauses", 0) + 1
+                        yield taken
+                        started = clock()
+                    finally:
+                        backend.resume()
+            timing = session._time([rest], None, started + left_s)
+            taken = clock() - started
+        self._keep(timing)
+        yield taken
+
+    def _executions(self) -> Iterator[Execution]:
+        # Arms run equal counts, so each gets the same values in the same order.
+        self._coming = self._coming or cycle(self._session._executions(self._statement))
+        self.sample._results = []  # or two huge results would be held at once
+        return self._coming
+
+    def _keep(self, timing: Timing) -> None:
         if timing.timed_out:
             raise TimedOut(self._timeout or 0)
-        session._keep_results(self.sample, timing)
-        session.notices.clear()
-        return timing.seconds
+        self._session._keep_results(self.sample, timing)
+        self._session.notices.clear()
 
 
 def _text_of(statement: Statement | Query) -> str:

@@ -1,7 +1,7 @@
 """Work that can be measured in rounds: it runs again and again, a slice at a time."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
 from pgstudy.server.sample import Sample
@@ -23,12 +23,18 @@ class Work:
     may_fail = False
     # However long an execution takes.
     least_rounds = 1
+    # Whether a long run can be taken `in_turns`.
+    may_pause = False
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
 
     def run(self, count: int) -> list[float]:
         """Run `count` times. Returns the seconds of each run."""
+        raise NotImplementedError
+
+    def in_turns(self, turn_s: float) -> Generator[float]:
+        """Run once. It yields the seconds of each turn, and stands still until the next."""
         raise NotImplementedError
 
     @contextmanager

@@ -1,5 +1,5 @@
 # About an hour, and 13 GB: which release changed which cached query, at the article's smaller size.
-# A block takes seven minutes, so the loads, workers, cold runs and DuckDB are left to `quick`.
+# A block takes five minutes, so the loads, workers, cold runs and DuckDB are left to `quick`.
 versions: ["9.5", "9.6", "11", "18"]
 scale_factor: 1
 indexes: base
@@ -11,4 +11,4 @@ timeout_s: 300
 shared_buffers_mb: 2048
 load_blocks: 0
 blocks: 12
-budget_minutes: 54
+budget_minutes: 50

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 from support import execute, program, require
@@ -103,6 +104,21 @@ def test_a_planted_cause_is_named_first(named, form, slow, options):
             causes.luck(slow_side, fast_side)
             == "The plans still differed after 3 more runs of ANALYZE."
         )
+
+
+def test_two_percent_more_rows_explain_only_a_gap_of_about_that_size():
+    rows = "CASE current_setting('my.arm') WHEN 'slow' THEN 10200 ELSE 10000 END"
+    found = {
+        side.name: side for side in sides(f"SELECT sum(g) FROM generate_series(1, {rows}) g", {})
+    }
+
+    def reasons_if_slower_by(ratio):
+        time = {"Time": found["fast"].measured["Time"] * ratio}
+        slow = replace(found["slow"], measured=found["slow"].measured | time)
+        return " ".join(causes.reasons(slow, found["fast"]))
+
+    assert "its plan handled 10,201 rows, against 10,001" in reasons_if_slower_by(1.03)
+    assert "its plan handled" not in reasons_if_slower_by(1.3)
 
 
 def test_with_identical_arms_no_cause_is_named():

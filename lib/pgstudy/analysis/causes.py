@@ -123,7 +123,8 @@ def _in_work(slow: Side, fast: Side) -> Iterator[str]:
     if found := _excess(slow, fast, lambda p: p["Plan"].get("WAL FPI", 0), 2, 50):
         yield f"it wrote {found[0]:,} full-page images to the WAL, against {found[1]:,}"
     # Rows are rounded in each loop, and parallel workers divide them by chance.
-    if found := _excess(slow, fast, executed.rows_handled, 1.01, 100):
+    enough = 1 + max(0.01, part_s / fast.seconds)
+    if found := _excess(slow, fast, executed.rows_handled, enough, 100):
         yield f"its plan handled {found[0]:,.0f} rows, against {found[1]:,.0f}"
 
 

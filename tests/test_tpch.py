@@ -145,3 +145,19 @@ def test_the_hour_preset_reports_on_its_cached_queries_alone(data):
     assert query(data, "SELECT experiment, count(*) FROM samples GROUP BY ALL") == [("runs", 12)]
     columnar = "SELECT verdict FROM claims WHERE claim LIKE '%columnar engine'"
     assert query(data, columnar) == [("not tested",)]
+
+
+def test_older_releases_can_leave_their_defaults_out(data):
+    options = (
+        "--preset smoke -p versions 9.5,11,18 -p configurations fixed,defaults -p defaults_from 11 "
+        "-p queries 6 -p load_blocks 0 -p workers 0 -p uncached false -p headroom false"
+    )
+    cli("run", "tpch_archaeology", *options.split())
+    arms = "SELECT DISTINCT arm->>'configuration', arm->>'version' FROM samples ORDER BY ALL"
+    assert query(data, arms) == [
+        ("defaults", "11"),
+        ("defaults", "18"),
+        ("fixed", "11"),
+        ("fixed", "18"),
+        ("fixed", "9.5"),
+    ]

@@ -1,12 +1,12 @@
-blocks: 20
+blocks: 14
 seed: 1
 precision: 0.0
-budget_minutes: 32.0
+budget_minutes: 7.5
 share_data: false
-versions: ['12', '14', '18']
-scale: 1000
-vacuum_scale: 30
-partition_scale: 500
+versions: ['12', '18']
+scale: 450
+vacuum_scale: 6
+partition_scale: 150
 partitions: 8
 sampled_share: 0.056
 cost_delay_ms: 2

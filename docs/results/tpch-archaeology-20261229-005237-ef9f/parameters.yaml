@@ -1,0 +1,23 @@
+blocks: 12
+seed: 1
+precision: 0.0
+budget_minutes: 50.0
+share_data: false
+versions: ['9.5', '9.6', '11', '18']
+scale_factor: 1.0
+queries: []
+workers: [0]
+indexes: base
+configurations: [fixed]
+defaults_from: 0.0
+jit: [false]
+uncached: false
+headroom: false
+full_grid: false
+timeout_s: 300.0
+shared_buffers_mb: 2048
+max_wal_gb: 4
+seconds: 0.15
+explained: 6
+load_scale_factor: 0.0
+load_blocks: 0

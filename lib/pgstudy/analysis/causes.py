@@ -122,7 +122,8 @@ def _in_work(slow: Side, fast: Side) -> Iterator[str]:
         yield f"a bitmap outgrew its memory, and {found[0]:,.0f} pages were checked row by row"
     if found := _excess(slow, fast, lambda p: p["Plan"].get("WAL FPI", 0), 2, 50):
         yield f"it wrote {found[0]:,} full-page images to the WAL, against {found[1]:,}"
-    # Rows are rounded in each loop, and parallel workers divide them by chance.
+    # Enough to explain the gap, and at least 1%: rows are rounded in each loop, and parallel
+    # workers divide them by chance.
     enough = 1 + max(0.01, part_s / fast.seconds)
     if found := _excess(slow, fast, executed.rows_handled, enough, 100):
         yield f"its plan handled {found[0]:,.0f} rows, against {found[1]:,.0f}"

@@ -144,9 +144,19 @@ def test_kill_9_in_a_block_of_rounds_leaves_no_server_and_loses_or_doubles_nothi
     ]
 
 
-def test_a_first_transaction_that_slips_into_a_pause_is_counted(tmp_path):
+@pytest.mark.parametrize("transactions", [1, 2, 3])
+@pytest.mark.parametrize("first_ends", ["100 999990", "101 20", "101 100"])
+def test_a_transaction_that_slips_into_a_pause_keeps_its_time(transactions, first_ends, tmp_path):
     # Client, number, latency in microseconds, script, and the second and microsecond of its end.
-    log = ["0 1 50 0 101 100", "0 2 50 0 102 200000", "0 3 50 0 102 400000"]
-    (tmp_path / "pgbench_log.1").write_text("\n".join(log))
+    log = [f"0 1 50 0 {first_ends}", "0 2 50 0 102 200000", "0 3 50 0 102 400000"]
+    (tmp_path / "pgbench_log.1").write_text("\n".join(log[:transactions]))
     turns = [Turn(100, 101, []), Turn(102, 103, [])]
-    assert Tally(tmp_path, turns, 3, uncounted=0, cut_off=False).metrics()["transactions"] == 3
+    tally = Tally(tmp_path, turns, transactions, uncounted=0, cut_off=False)
+    assert tally.metrics()["transactions"] == transactions
+    assert list(tally.latencies_ms) == pytest.approx([0.05] * transactions, rel=0.01)
+
+
+def test_a_transaction_too_quick_for_pgbenchs_clock_is_counted(tmp_path):
+    (tmp_path / "pgbench_log.1").write_text("0 1 0 0 100 500")
+    tally = Tally(tmp_path, [Turn(100, 101, [])], 1, uncounted=0, cut_off=False)
+    assert tally.metrics()["transactions"] == 1

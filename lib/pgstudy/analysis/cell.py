@@ -148,7 +148,8 @@ class Cell:
             reach = max(found.high, 1 / found.low) - 1
             return f"the same to within {units.percent(reach)}, at {self.text(interval=True)}"
         if not found.significant:
-            return f"not shown to differ, at {self.text(interval=True)}"
+            at = "" if self.at_least or self.at_most else "at "
+            return f"not shown to differ, {at}{self.text(interval=True)}"
         rising = found.estimate > 1
         ends = [found.low, found.high] if rising else [1 / found.high, 1 / (found.low or math.nan)]
         factor = found.estimate if rising else 1 / found.estimate

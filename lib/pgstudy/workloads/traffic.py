@@ -255,7 +255,7 @@ class ScriptWork(SessionWork, Paced):
             cut_off=sliced and not self.runs,
         )
         done, spent = tally.done, tally.spent_s
-        if not done.sum():
+        if not done.sum() or not tally.latencies_ms.size:
             raise TimedOut(self._running_s())
         sample.seconds = spent.sum() / done.sum() * script.clients * (self.runs or 1)
         if script.rate:  # the rate fixes the elapsed time, so latency is what can differ

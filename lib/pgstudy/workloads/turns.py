@@ -1,6 +1,7 @@
 """From pgbench's log of transactions and the turns in which it ran, to what each turn did."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +34,8 @@ class Tally:
         logs = [log for log in folder.glob("pgbench_log*") if log.stat().st_size]
         rows = pd.concat(pd.read_csv(log, sep=" ", header=None, usecols=range(6)) for log in logs)
         ended = (rows[4] + rows[5] / 1e6).to_numpy()
-        began = ended - rows[2].to_numpy() / 1e6
+        began = ended - rows[2].to_numpy().clip(1) / 1e6
+        turns = _until_stopped(turns, ended)
         # From here on, times are on a clock that stands still in the pauses.
         walls = [moment for turn in turns for moment in (turn.start, turn.end)]
         own = np.cumsum([length for turn in turns for length in (0, turn.end - turn.start)])
@@ -52,8 +54,6 @@ class Tally:
         if len(rows) < total and within.any():
             sampled = pd.DataFrame({"client": rows[0], "number": rows[1]})[within].assign(at=ended)
             by_then = _done_by(moments, sampled, first, total)
-        if not uncounted and not turns[0].waking_s:
-            by_then[0] = 0  # a stop takes a moment, so the very first may lie wholly in a pause
         self.spent_s = edges[1:] - awake
         self.done = by_then[len(awake) :] - by_then[: len(awake)]
 
@@ -73,6 +73,15 @@ class Tally:
             "tps": self.done.sum() / self.spent_s.sum(),
             "transactions": round(self.done.sum()),
         }
+
+
+def _until_stopped(turns: Sequence[Turn], ended: Any) -> list[Turn]:
+    """A stop takes a moment. A transaction that ended in the pause shows that the turn went on."""
+    longer = [
+        turn._replace(end=ended[ended < following.start].max(initial=turn.end))
+        for turn, following in pairwise(turns)
+    ]
+    return [*longer, turns[-1]]
 
 
 def _done_by(moments: Any, sampled: pd.DataFrame, first: float, total: float) -> Any:

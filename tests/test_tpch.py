@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from decimal import Decimal
 
 import pytest
-from support import PROGRAMS, REPOSITORY, cli, execute, query, refusal, shared
+from support import PROGRAMS, REPOSITORY, cli, execute, query, refusal, report_of, shared
 
 from pgstudy import Fixture, InputError, plans
 from pgstudy.workloads import tpch
@@ -141,7 +141,12 @@ def test_a_scale_factor_is_refused_just_when_the_generator_repeats_a_key(scale_f
 
 def test_the_hour_preset_reports_on_its_cached_queries_alone(data):
     small = "-p versions 9.5,18 -p scale_factor 0.01 -p queries 1,6 -p blocks 3 -p explained 1"
-    cli("run", "tpch_archaeology", "--preset", "hour", *small.split())
+    done = cli("run", "tpch_archaeology", "--preset", "hour", *small.split())
+    report = report_of(done).read_text()
+    for kept in (">Results<", ">Queries<", "Each answer"):
+        assert kept in report
+    for absent in (">Loading<", "Parallel speed-up", "A timed load", "An uncached", "is paired"):
+        assert absent not in report
     assert query(data, "SELECT experiment, count(*) FROM samples GROUP BY ALL") == [("runs", 12)]
     columnar = "SELECT verdict FROM claims WHERE claim LIKE '%columnar engine'"
     assert query(data, columnar) == [("not tested",)]

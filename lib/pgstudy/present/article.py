@@ -6,7 +6,6 @@ leave a cell out, and `if:NAME` and `unless:NAME` keep it by whether that parame
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from bs4 import BeautifulSoup
@@ -76,17 +75,21 @@ def _with_bullets_joined(parts: list[Block]) -> list[Block]:
 
 
 def _without_empty_sections(body: list[Block]) -> list[Block]:
-    """Drop each bare heading whose cells had nothing to show in this run."""
+    """Drop each heading whose cells had nothing to show in this run."""
 
-    def depth(block: Block) -> int:
-        text = block.markdown if isinstance(block, Prose) else ""
+    def depth(text: str) -> int:
         return len(text) - len(text.lstrip("#"))
 
-    def is_empty(block: Block, following: Block) -> bool:
-        bare = isinstance(block, Prose) and "\n" not in block.markdown
-        return bare and 0 < depth(following) <= depth(block)
-
-    return [a for a, b in pairwise(body) if not is_empty(a, b)] + body[-1:]
+    kept: list[Block] = []
+    for block in body:
+        level = depth(block.markdown) if isinstance(block, Prose) else 0
+        while level and kept and isinstance(last := kept[-1], Prose):
+            before, _, line = last.markdown.rpartition("\n")
+            if depth(line) < level:
+                break
+            kept[-1:] = [Prose(before.rstrip())] if before else []
+        kept.append(block)
+    return kept
 
 
 def _wanted(tags: set[str], parameters: Mapping[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import psutil
 import pytest
-from support import PGSTUDY, servers_under, wait_for, write_notebook
+from support import PGSTUDY, require, servers_under, wait_for, write_notebook
 
 from pgstudy import Study
 
@@ -92,6 +92,24 @@ def test_an_arm_that_fails_or_times_out_between_turns_leaves_the_others_going():
     assert [each.status for each in (fails, endless, sound)] == ["error", "timeout", "ok"]
     assert (endless.seconds, endless.pauses > 0, fails.pauses > 0) == (3, True, True)
     assert "division by zero" in fails.error
+
+
+def test_an_arm_that_fails_or_times_out_in_its_warm_up_leaves_the_others_going():
+    statements = {"fails": "SELECT 1 / (spin(0.1) - 1)", "endless": "SELECT spin(600)", "ok": LONG}
+    fails, endless, sound = in_turns(statements, timeout=3, may_fail=True)
+    assert [each.status for each in (fails, endless, sound)] == ["error", "timeout", "ok"]
+    assert (endless.seconds, endless.pauses, sound.executions) == (3, 0, 1)
+
+
+@pytest.mark.parametrize("may_pause", [True, False])
+def test_warm_ups_overlap_only_if_they_may_pause(may_pause):
+    require(len(os.sched_getaffinity(0)) > 1, "needs two CPUs")
+    logged = """WITH now AS (INSERT INTO log
+        SELECT statement_timestamp(), clock_timestamp() FROM pg_sleep(0.5)) TABLE log"""
+    table = "CREATE TABLE log (began timestamptz, ended timestamptz)"
+    a, b = in_turns({"a": logged, "b": logged}, prepare=table, may_pause=may_pause)
+    assert (len(a.row), len(b.row)) == (2, 2)  # one warm-up each
+    assert (max(a.row[0], b.row[0]) < min(a.row[1], b.row[1])) == may_pause
 
 
 def test_a_timeout_does_not_count_the_pauses():

@@ -54,16 +54,33 @@ class Step:
 
     def measure(self, seconds: float) -> None:
         """Fill in each work's sample, from about this many seconds of the slowest arm."""
+        begun = self._first_runs()
         with self._on_one_cpu(), ExitStack() as stack:
             if paced := [work for work in self._works if isinstance(work, Paced)]:
                 for work in paced:
                     stack.callback(work.close)
                 self._pace(paced)
             else:
-                self._count(seconds)
+                self._count(seconds, begun)
             for each in list(self._going):
                 self._attempt(each, self._scopes[each].close)
         self._weigh_evidence()
+
+    def _first_runs(self) -> dict[Work, float]:
+        """No sample has their seconds, so arms that may pause run them at once, one on each CPU."""
+        waiting, free = [work for work in self._going if work.may_pause], _cpus()
+        running: dict[Work, tuple[int, Iterator[list[float]]]] = {}
+        seconds = {}
+        while running or (waiting and free):
+            while waiting and free:
+                work, cpu = waiting.pop(self._order.randrange(len(waiting))), free.pop()
+                work.keep_to({cpu})
+                running[work] = cpu, work.in_background()
+            for work, (_, execution) in list(running.items()):
+                seconds[work] = sum(self._run(work, partial(next, execution)))
+                if seconds[work] or work not in self._going:
+                    free.add(running.pop(work)[0])
+        return seconds
 
     @contextmanager
     def _on_one_cpu(self) -> Iterator[None]:
@@ -71,7 +88,7 @@ class Step:
 
         So all arms get the same one, which is drawn anew for each step and block.
         """
-        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+        allowed = _cpus()
         chosen = set(self._order.sample(sorted(allowed), bool(allowed)))
         for work in self._going if allowed else ():
             work.keep_to(chosen)
@@ -83,9 +100,9 @@ class Step:
         for work in self._going:
             self._scopes[work].enter_context(work.measured())
 
-    def _count(self, seconds: float) -> None:
+    def _count(self, seconds: float, begun: dict[Work, float]) -> None:
         """Each slice is the same number of executions."""
-        count = self._warm_up(seconds * WARM_UP_SHARE, self._works[0].slice_s)
+        count = self._warm_up(seconds * WARM_UP_SHARE, self._works[0].slice_s, begun)
         self._begin_evidence()
         slowest = max(self._warm_s.values(), default=0)
         long = count == 1 and slowest >= 2 * LEAST_TURN_S
@@ -98,11 +115,14 @@ class Step:
         for work in self._going:
             work.sample.seconds = _mean(work.sample._slices)
 
-    def _warm_up(self, seconds: float, slice_s: float) -> int:
+    def _warm_up(self, seconds: float, slice_s: float, begun: dict[Work, float]) -> int:
         """Returns the executions in a slice: the same for all arms, and sized by the slowest."""
         count, spent = 1, 0.0
         while True:
-            self._warm_s = {w: sum(self._run(w, partial(w.run, count))) for w in self._shuffled()}
+            self._warm_s = {
+                work: begun.pop(work, 0) or sum(self._run(work, partial(work.run, count)))
+                for work in self._shuffled()
+            }
             slowest = max(self._warm_s.values(), default=0)
             if not slowest:
                 return count
@@ -163,6 +183,7 @@ class Step:
                     spent[work] += sum(taken)
                 else:
                     del coming[work]
+        self._warm_s |= spent  # a better guess than the warm-up's
         return {work: [seconds] for work, seconds in spent.items() if work in self._going}
 
     def _turn(self, work: Work, turn: Callable[[], list[float]], looking: bool) -> list[float]:
@@ -236,6 +257,10 @@ class Step:
         in_background = {"checkpoint", "autovacuum"} & set(work.sample.metrics.get("disturbed", ()))
         limit = max(IDLE_SHARE * self._watched_s[work], IDLE_LEAST_S)
         return bool(in_background) or self._idle_cpu_s[work] > limit
+
+
+def _cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 
 
 def _next(turns: Iterator[float]) -> list[float]:

@@ -32,9 +32,9 @@ from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.connections import Connection
 from pgstudy.postgres.loading import Loader
 from pgstudy.server.evidence import Evidence
-from pgstudy.server.query import Query
+from pgstudy.server.query import Query, Statement
 from pgstudy.server.sample import Sample
-from pgstudy.server.session import Session, Statement
+from pgstudy.server.session import Session
 from pgstudy.server.watcher import Watcher
 
 Cache = Literal["cold", "warm"]

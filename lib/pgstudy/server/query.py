@@ -6,10 +6,12 @@ from functools import partial
 from itertools import count
 
 from psycopg import errors, pq
+from psycopg.sql import Composable
 
 from pgstudy.postgres import lexer
 from pgstudy.postgres.connections import Connection, Execution
 
+Statement = str | Composable
 _names = (f"pgstudy_{number}".encode() for number in count())
 
 
@@ -71,3 +73,7 @@ def _prepare(connection: Connection, text: bytes) -> bytes:
     if (result := connection.pgconn.prepare(name, text)).status != pq.ExecStatus.COMMAND_OK:
         raise errors.error_from_result(result, encoding=connection.info.encoding)
     return name
+
+
+def text_of(statement: Statement | Query) -> str:
+    return statement.sql if isinstance(statement, Query) else str(statement)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import psycopg
-from psycopg import sql
 from psycopg.adapt import Transformer
 
 from pgstudy.errors import ServerCrashed, StatementFailed, StudyError
@@ -21,11 +20,11 @@ from pgstudy.postgres import connections
 from pgstudy.postgres.connections import Connection, Execution, Timing
 from pgstudy.postgres.versions import major
 from pgstudy.privacy import without_data, without_paths
-from pgstudy.server.query import Query
+from pgstudy.server.query import Query, Statement, text_of
+from pgstudy.server.repeated import Repeated
 from pgstudy.server.sample import Sample
-from pgstudy.server.work import TimedOut, Work
+from pgstudy.server.work import Work
 
-Statement = str | sql.Composable
 # Errors of these classes name objects and limits. The others may quote a row, and unmarked.
 _NO_DATA_IN = ("0A", "25", "26", "3F", "40", "42", "53", "54", "55", "57", "58")
 COPY_CHUNK_BYTES = 1 << 18
@@ -162,10 +161,10 @@ class Session:
         With `may_fail`, an error of the SQL is kept as a failed sample, and is not raised.
         """
         try:
-            with self._explaining(step, _text_of(statement)):
+            with self._explaining(step, text_of(statement)):
                 executions = self._executions(statement)
             count = repeat * len(executions)
-            with self._step(step, _text_of(statement)) as sample:
+            with self._step(step, text_of(statement)) as sample:
                 deadline = time.perf_counter() + (timeout or math.inf) * count
                 timing = self._time(islice(cycle(executions), count), None, deadline)
                 if timing.timed_out:
@@ -186,7 +185,7 @@ class Session:
     def attempt(self, statement: Statement | Query, *, timeout: float | None = None) -> Sample:
         """Run SQL once under a timeout. Its `Sample` is not stored."""
         sample = self._new_sample("untimed")
-        with self._explaining(_text_of(statement).strip()[:60], _text_of(statement)):
+        with self._explaining(text_of(statement).strip()[:60], text_of(statement)):
             timing = self._time(self._executions(statement)[:1], timeout)
         if timing.timed_out:
             sample.seconds, sample.status = timeout, "timeout"
@@ -209,7 +208,7 @@ class Session:
 
         With `may_pause`, the arms take turns within each execution of a long statement.
         """
-        work = _Repeated(self, self._new_sample(step), statement, timeout)
+        work = Repeated(self, self._new_sample(step), statement, timeout)
         work.may_fail, work.least_rounds, work.may_pause = may_fail, least_rounds, may_pause
         return work
 
@@ -278,82 +277,6 @@ class Session:
             return ServerCrashed(f"the server gave up on {what!r}: {public}")
         message = f"{what!r} failed. The server says:\n{error}"
         return StatementFailed(message, public=public, sqlstate=error.sqlstate)
-
-
-class SessionWork(Work):
-    """Work on a session's server, with that server's evidence."""
-
-    def __init__(self, session: Session, sample: Sample) -> None:
-        super().__init__(sample)
-        self._session = session
-
-    def measured(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return self._session._evidence(self.sample)
-
-    def cpu_by_process(self) -> dict[int, float]:
-        return self._session._cpu_by_process()
-
-    def recover(self) -> None:
-        self._session.reconnect()
-
-
-class _Repeated(SessionWork):
-    def __init__(
-        self, session: Session, sample: Sample, statement: Statement | Query, timeout: float | None
-    ) -> None:
-        super().__init__(session, sample)
-        self._statement, self._timeout = statement, timeout
-        self._coming: Iterator[Execution] | None = None
-
-    def keep_to(self, cpus: set[int]) -> None:
-        self._session._keep_to(cpus)
-
-    def run(self, count: int) -> list[float]:
-        with self._session._explaining(self.sample.step, _text_of(self._statement)):
-            timing = self._session._time(islice(self._executions(), count), self._timeout)
-        self._keep(timing)
-        return timing.seconds
-
-    def in_turns(self, turn_s: float) -> Generator[float]:
-        session, clock = self._session, time.perf_counter
-        left_s = self._timeout or math.inf
-        with session._explaining(self.sample.step, _text_of(self._statement)):
-            execution, backend = next(self._executions()), session._backend()
-            started = clock()
-            rest = connections.begin(session._connection, execution)
-            # Once it answers it is paused no more, since a full socket would stop it as well.
-            while not connections.answers_within(session._connection, turn_s):
-                if clock() - started >= left_s:
-                    break
-                if backend and backend.pause():
-                    try:
-                        taken = clock() - started
-                        left_s -= taken
-                        self.sample.metrics["pauses"] = self.sample.metrics.get("pauses", 0) + 1
-                        yield taken
-                        started = clock()
-                    finally:
-                        backend.resume()
-            timing = session._time([rest], None, started + left_s)
-            taken = clock() - started
-        self._keep(timing)
-        yield taken
-
-    def _executions(self) -> Iterator[Execution]:
-        # Arms run equal counts, so each gets the same values in the same order.
-        self._coming = self._coming or cycle(self._session._executions(self._statement))
-        self.sample._results = []  # or two huge results would be held at once
-        return self._coming
-
-    def _keep(self, timing: Timing) -> None:
-        if timing.timed_out:
-            raise TimedOut(self._timeout or 0)
-        self._session._keep_results(self.sample, timing)
-        self._session.notices.clear()
-
-
-def _text_of(statement: Statement | Query) -> str:
-    return statement.sql if isinstance(statement, Query) else str(statement)
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:

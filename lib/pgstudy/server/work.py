@@ -23,7 +23,7 @@ class Work:
     may_fail = False
     # However long an execution takes.
     least_rounds = 1
-    # Whether a long run can be taken `in_turns`.
+    # Whether a long run can be taken `in_turns`, and a warm-up `in_background`.
     may_pause = False
 
     def __init__(self, sample: Sample) -> None:
@@ -31,6 +31,10 @@ class Work:
 
     def run(self, count: int) -> list[float]:
         """Run `count` times. Returns the seconds of each run."""
+        raise NotImplementedError
+
+    def in_background(self) -> Iterator[list[float]]:
+        """Run once. It yields nothing as long as that goes on, and then its rough seconds."""
         raise NotImplementedError
 
     def in_turns(self, turn_s: float) -> Generator[float]:

@@ -19,8 +19,8 @@ from pgstudy.host.pausable import Pausable
 from pgstudy.measure.trial import Trial
 from pgstudy.privacy import without_data
 from pgstudy.server.postgres import Postgres
+from pgstudy.server.repeated import SessionWork
 from pgstudy.server.sample import Sample
-from pgstudy.server.session import SessionWork
 from pgstudy.server.work import Paced, TimedOut
 from pgstudy.workloads.script import Script
 from pgstudy.workloads.turns import Tally, Turn

@@ -280,4 +280,7 @@ def test_compressed_downloads_are_linked_and_hold_the_same(smoke, tmp_path):
     assert {"timings.csv.gz", "run.pgstudy.zip", "parameters.yaml"} <= set(links)
     assert [link for link in links if not (post.parent / link).is_file()] == []
     [(stored,)] = query(run.data, "SELECT count(*) FROM samples")
-    assert len(pd.read_csv(post.parent / "timings.csv.gz")) == stored
+    timings = pd.read_csv(post.parent / "timings.csv.gz")
+    assert len(timings) == stored
+    assert timings.duplicated(["arm", "block", "step"]).any()
+    assert not timings.duplicated(["experiment", "arm", "block", "step"]).any()

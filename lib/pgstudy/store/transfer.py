@@ -65,9 +65,13 @@ def export(store: Store, run_id: str, target: Path) -> None:
 def timings_as_csv(store: Store, run_id: str) -> bytes:
     shared = _rows_to_share(store, run_id).get("samples", "*")
     with tempfile.TemporaryDirectory() as folder, store.reading() as database:
+        # The columns of `timings`, and the experiment: two may have the same arm, block and step.
         rows = database.sql(
-            "SELECT * REPLACE (if(list_contains($2, step[1]), '''' || step, step) AS step)"
-            f" FROM (SELECT {shared} FROM timings) WHERE run_id = $1 ORDER BY ALL",
+            "SELECT run_id, study, host, version, arm, block,"
+            " if(list_contains($2, step[1]), '''' || step, step) AS step,"
+            " seconds, status, metrics, experiment"
+            f" FROM (SELECT {shared} FROM samples) JOIN runs USING (run_id)"
+            " WHERE run_id = $1 ORDER BY ALL",
             params=[run_id, list(FORMULA_STARTS)],
         )
         rows.write_csv(f"{folder}/timings.csv", header=True)

@@ -8,10 +8,11 @@ from dataclasses import replace
 import pytest
 from support import execute, program, require
 
-from pgstudy import Fixture, Side, Study, cause, examine
+from pgstudy import Fixture, Side, Study, cause, examine, show
 from pgstudy.analysis import causes
 from pgstudy.host import profiler
 from pgstudy.postgres import releases
+from pgstudy.present import explaining
 from pgstudy.workloads import question
 
 
@@ -123,6 +124,15 @@ def test_two_percent_more_rows_explain_only_a_gap_of_about_that_size():
 
 def test_with_identical_arms_no_cause_is_named():
     assert cause(*sides(SORT, {}, blocks=3)) == causes.NONE_FOUND
+
+
+@pytest.mark.parametrize("other, shown", [({}, True), (PARALLEL, False)])
+def test_a_brief_account_turns_to_the_functions_if_the_plans_agree(other, shown, monkeypatch):
+    require(not profiler.obstacle(), profiler.obstacle())
+    tables = []
+    monkeypatch.setattr(show, "table", lambda rows, caption: tables.append(rows))
+    explaining.side_by_side("q", *sides("SELECT sum(n) FROM t", other), brief=True)
+    assert [next(iter(rows[0])) for rows in tables] == ["Node", "Function"][: 1 + shown]
 
 
 def test_examining_a_write_takes_it_back(measure):

@@ -31,7 +31,7 @@ _FROM_PLANS = {
 
 
 def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> None:
-    """`subject` names the query. A `brief` one has the plans alone."""
+    """`subject` names the query. A `brief` one has the plans, and the functions if those agree."""
     sides = first, second
     pair = f"{subject}, from {first.name} to {second.name}"
     if not brief:
@@ -48,6 +48,8 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
             ],
             "Each node's own time under EXPLAIN ANALYZE, the largest differences first",
         )
+        if brief and not difference:
+            _functions(first, second)
     if brief:
         return
     events = [event for event, _ in (first.waits + second.waits).most_common(MOST_WAITS)]
@@ -57,6 +59,13 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
             for event in events
         ]
         show.table(shares, "What the working backends were seen doing")
+    _functions(first, second)
+    _flame_graph(subject, *sorted(sides, key=lambda side: -side.seconds))
+    if obstacle := first.examined.get("no_profile"):
+        show.text(f"There is no profile. {obstacle}")
+
+
+def _functions(first: Side, second: Side) -> None:
     show.table(
         [
             {"Function": name, first.name: _seen(a), second.name: _seen(b)}
@@ -65,9 +74,6 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
         f"The functions whose own time changed most, from {first.stacks.total():,} and "
         f"{second.stacks.total():,} samples of perf",
     )
-    _flame_graph(subject, *sorted(sides, key=lambda side: -side.seconds))
-    if obstacle := first.examined.get("no_profile"):
-        show.text(f"There is no profile. {obstacle}")
 
 
 def files(subject: str, side: Side) -> dict[str, str]:

@@ -5,5 +5,5 @@ concurrencies: [0, 1, 10, 20, 50, 500]
 io_methods: [worker, io_uring]
 other_shares: []
 survey_blocks: 1
-blocks: 20
+blocks: 60
 budget_minutes: 50

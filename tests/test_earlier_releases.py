@@ -22,7 +22,7 @@ STORED = {
     "calibrate": "resolving 2% takes about",
     "compare": "Of 3 queries on no index scans, against default",
     "copy_freeze": "With FREEZE, pgbench's vacuum phase at scale 1",
-    "single_client": "the speed against the reference's is",
+    "single_client": "the speed of the whole-table steps is",
     "tpch_archaeology": "9.5",
     "autovacuum_gap": "On 18, a cold autoanalyze took",
     "analyze_prefetch": "a cold ANALYZE on 14 runs",

@@ -167,7 +167,7 @@ STUDIES = {
     ),
     single_client: Planted(
         {},
-        r"the speed against the reference's is 0\.(50|49)\d×",
+        r"the speed of the whole-table steps is 0\.(50|49)\d×",
         [r"still touches every block +not reproduced", "1,000 by index, and 40 after"],
         {"durable": True},
         "Without WAL and syncing, clustering is about twice as fast",

@@ -252,6 +252,33 @@ def test_every_experiment_with_too_few_blocks_is_named(blocks, warning, monkeypa
     assert warning in said
 
 
+@pytest.mark.parametrize(
+    ("blocks", "stolen_in", "uneven"),
+    [
+        (8, {"a": range(0), "b": range(8)}, True),
+        (8, {"a": range(3), "b": range(5)}, False),
+        (8, {"a": range(8), "b": range(8)}, False),
+        (3, {"a": range(0), "b": range(3)}, False),
+    ],
+)
+def test_steal_that_follows_an_arm_is_named(blocks, stolen_in, uneven, monkeypatch):
+    study, said = Study("test", blocks=blocks), []
+    monkeypatch.setattr(show, "bullets", said.extend)
+    seen = {side: itertools.count() for side in stolen_in}
+
+    @study.measure(side=["a", "b"])
+    def work(trial, side):
+        causes = ["CPU steal"] * (next(seen[side]) in stolen_in[side])
+        for step in range(20):
+            trial.add(f"step {step}", 1.0, disturbed=causes)
+
+    study.finish()
+    study.setup()
+    [line] = [line for line in said if "None was dropped" in line]
+    assert ("more often" in line) == uneven
+    assert ("8 of 8 trials on (side b), and in 0 of 8 trials on (side a)" in line) == uneven
+
+
 def test_samples_that_were_not_warm_are_counted_once_over_the_run(monkeypatch):
     cold = ["reads from the device"]
     [said] = warnings_of({"one": (6, {"b": cold}), "two": (7, {"a": cold, "b": cold})}, monkeypatch)

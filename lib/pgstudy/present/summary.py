@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 import pandas as pd
+import scipy
 import yaml
 
 from pgstudy.analysis.claims import Claim, Verdict
@@ -21,6 +22,9 @@ from pgstudy.words import counted
 MOST_WARNINGS = 10
 # Past this share of samples, a busy machine belongs with the findings and not only the caveats.
 BUSY_SHARE = 0.25
+# Arms are said to be disturbed unevenly when chance would do it less often than this.
+UNEVEN_BY_CHANCE = 0.01
+_OUTSIDE = frozenset({"CPU steal", "other programs"})
 _UNFAIR = {
     "reads from the device": "the server was not warm: it read from the device during its rounds. "
     "The data may not fit in memory, or the system may reclaim idle pages.",
@@ -111,7 +115,7 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
-    busy = sum(bool({"CPU steal", "other programs"} & set(causes)) for _, causes in flagged)
+    busy = sum(not _OUTSIDE.isdisjoint(causes) for _, causes in flagged)
     if busy > BUSY_SHARE * len(flagged):
         show.warning(
             f"The machine was not quiet: a hypervisor or other programs took CPU time during "
@@ -251,6 +255,28 @@ def _settings_line(experiment: Results) -> str:
     return "; ".join(everywhere) + f". In some arms: {'; '.join(somewhere)}" * bool(somewhere)
 
 
+def _uneven(samples: pd.DataFrame) -> str:
+    """Noise that follows an arm does not cancel within blocks: it may shift a ratio."""
+    known = samples.dropna(subset="disturbed")
+    hit = known["disturbed"].map(lambda causes: not _OUTSIDE.isdisjoint(causes))
+    # One burst hits several steps of a trial, so trials are counted and not samples.
+    trials = hit.groupby([known["arm_key"], known["block"]]).any()
+    counts = pd.crosstab(trials.index.get_level_values("arm_key"), trials.to_numpy())
+    if known["block"].nunique() < EXPLORATORY_BELOW:
+        return ""
+    if scipy.stats.chi2_contingency(counts).pvalue >= UNEVEN_BY_CHANCE:
+        return ""
+    shares = trials.groupby("arm_key").mean()
+    most, least = (
+        f"{trials[arm].sum()} of {counted(len(trials[arm]), 'trial')} on ({describe(str(arm))})"
+        for arm in (shares.idxmax(), shares.idxmin())
+    )
+    return (
+        f" CPU time was taken from some arms more often than from others: in {most}, and in "
+        f"{least}. That may make those arms look slower, and the intervals don't allow for it."
+    )
+
+
 def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
     caveats = []
     residency = []
@@ -279,7 +305,7 @@ def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
             named = show.listed(f"{cause} ({count})" for cause, count in causes.most_common())
             line += (
                 f" {sum(map(bool, flags))} of them may have been disturbed: by {named}. None "
-                "was dropped."
+                f"was dropped.{_uneven(samples)}"
             )
         elif len(flags):
             line += " None was flagged as disturbed."

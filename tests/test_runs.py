@@ -259,6 +259,8 @@ def test_every_experiment_with_too_few_blocks_is_named(blocks, warning, monkeypa
         (8, {"a": range(3), "b": range(5)}, False),
         (8, {"a": range(8), "b": range(8)}, False),
         (3, {"a": range(0), "b": range(3)}, False),
+        # Beyond chance by the counts, but in too few blocks.
+        (5, {"a": range(0), "b": range(5), "c": range(0)}, False),
     ],
 )
 def test_steal_that_follows_an_arm_is_named(blocks, stolen_in, uneven, monkeypatch):
@@ -266,7 +268,7 @@ def test_steal_that_follows_an_arm_is_named(blocks, stolen_in, uneven, monkeypat
     monkeypatch.setattr(show, "bullets", said.extend)
     seen = {side: itertools.count() for side in stolen_in}
 
-    @study.measure(side=["a", "b"])
+    @study.measure(side=list(stolen_in))
     def work(trial, side):
         causes = ["CPU steal"] * (next(seen[side]) in stolen_in[side])
         for step in range(20):

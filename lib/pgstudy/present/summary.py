@@ -16,6 +16,7 @@ from pgstudy.arms import describe
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.postgres.versions import major
 from pgstudy.present import show
+from pgstudy.server.evidence import OUTSIDE
 from pgstudy.store.runs import Run
 from pgstudy.words import counted
 
@@ -24,7 +25,6 @@ MOST_WARNINGS = 10
 BUSY_SHARE = 0.25
 # Arms are said to be disturbed unevenly when chance would do it less often than this.
 UNEVEN_BY_CHANCE = 0.01
-_OUTSIDE = frozenset({"CPU steal", "other programs"})
 _UNFAIR = {
     "reads from the device": "the server was not warm: it read from the device during its rounds. "
     "The data may not fit in memory, or the system may reclaim idle pages.",
@@ -115,7 +115,7 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
-    busy = sum(not _OUTSIDE.isdisjoint(causes) for _, causes in flagged)
+    busy = sum(_lost_cpu(causes) for _, causes in flagged)
     if busy > BUSY_SHARE * len(flagged):
         show.warning(
             f"The machine was not quiet: a hypervisor or other programs took CPU time during "
@@ -124,6 +124,10 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         )
     if exploratory := _exploratory(experiments):
         show.warning(exploratory)
+
+
+def _lost_cpu(causes: Sequence[str]) -> bool:
+    return any(cause in OUTSIDE for cause in causes)
 
 
 def _exploratory(experiments: Sequence[Results]) -> str:
@@ -258,12 +262,12 @@ def _settings_line(experiment: Results) -> str:
 def _uneven(samples: pd.DataFrame) -> str:
     """Noise that follows an arm does not cancel within blocks: it may shift a ratio."""
     known = samples.dropna(subset="disturbed")
-    hit = known["disturbed"].map(lambda causes: not _OUTSIDE.isdisjoint(causes))
+    if known["block"].nunique() < EXPLORATORY_BELOW:
+        return ""
+    hit = known["disturbed"].map(_lost_cpu)
     # One burst hits several steps of a trial, so trials are counted and not samples.
     trials = hit.groupby([known["arm_key"], known["block"]]).any()
     counts = pd.crosstab(trials.index.get_level_values("arm_key"), trials.to_numpy())
-    if known["block"].nunique() < EXPLORATORY_BELOW:
-        return ""
     if scipy.stats.chi2_contingency(counts).pvalue >= UNEVEN_BY_CHANCE:
         return ""
     shares = trials.groupby("arm_key").mean()

@@ -18,7 +18,7 @@ PEAK = """import resource, sys, time
 from pathlib import Path
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
-from pgstudy.postgres.loading import Loader
+from pgstudy.postgres.dump_loading import Loader
 import pgstudy.study
 cluster = Cluster(Build.at(sys.argv[1]), Path(sys.argv[2]))
 cluster.socket_folder = Path(sys.argv[3])
@@ -34,15 +34,15 @@ def _make_dumps(folder: Path) -> None:
     def dumping(trial: Trial) -> None:
         with trial.postgres("18", settings=SETTINGS) as pg:
             pg.execute("CREATE DATABASE shop")
-            with pg._cluster.connect("shop") as shop:
+            with pg.cluster.connect("shop") as shop:
                 shop.execute(
                     "CREATE TABLE t AS SELECT g, repeat(md5(g::text), 4) AS pad"
                     f" FROM (SELECT generate_series(1, {DUMP_ROWS}) g) s;"
                     "ALTER TABLE t ADD PRIMARY KEY (g)"
                 )
             for name, form in [("shop.sql", "-Fp"), ("shop.dump", "-Fc")]:
-                command = [pg._cluster.build.program("pg_dump"), form, "-Z0", "-f", folder / name]
-                subprocess.run([*command, *pg._cluster.client_options("shop")], check=True)
+                command = [pg.cluster.build.program("pg_dump"), form, "-Z0", "-f", folder / name]
+                subprocess.run([*command, *pg.cluster.client_options("shop")], check=True)
 
 
 def dump(folder: Path) -> Iterator[Row]:
@@ -52,7 +52,7 @@ def dump(folder: Path) -> Iterator[Row]:
     @Study("bench", versions=["18"], blocks=5).measure(**sides)
     def load(trial: Trial, file: str, by: str) -> None:
         with trial.postgres("18", settings=SETTINGS) as pg:
-            cluster, started = pg._cluster, time.perf_counter()
+            cluster, started = pg.cluster, time.perf_counter()
             if by == "pgstudy":
                 setup_files.describe(folder / file)  # its digest is part of the cost
                 digest_s = time.perf_counter() - started

@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import loading
-import pausing
 import reading_logs
 import sensitivity
 import storing
@@ -20,7 +19,6 @@ ALL = {
     "planted": sensitivity.planted,
     "identical": sensitivity.identical,
     "select-only": sensitivity.select_only,
-    "pausing": pausing.pausing,
     "rivals": sensitivity.rivals,
     "throughput": loading.throughput,
     "dump": loading.dump,

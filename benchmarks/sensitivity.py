@@ -16,7 +16,7 @@ import yaml
 from common import PGSTUDY, Row
 from scipy import stats
 
-from pgstudy.host import programs, turns
+from pgstudy.host import machine_lock, programs
 from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
@@ -123,7 +123,7 @@ def select_only(folder: Path) -> Iterator[Row]:
 @contextmanager
 def _two_servers(folder: Path, extra_work: float) -> Iterator[list[Cluster]]:
     build = Build.at(releases.resolve("18"))
-    with turns.turn("the benchmarks"), ExitStack() as stack:
+    with machine_lock.held("the benchmarks"), ExitStack() as stack:
         clusters = []
         for name, rows in [("a", ROWS), ("b", round(ROWS * (1 + extra_work)))]:
             (folder / name).mkdir(exist_ok=True)

@@ -10,7 +10,7 @@ from unittest.mock import patch
 from common import Row, timed
 
 from pgstudy import Fixture, Postgres, Study, Trial
-from pgstudy.host import page_cache, programs, turns
+from pgstudy.host import machine_lock, page_cache, programs
 from pgstudy.postgres import releases
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.working_copy import WorkingCopy
@@ -74,7 +74,7 @@ def sweep(folder: Path) -> Iterator[Row]:
     programs.hand_to_server_user(folder / "shell")
     script = Path(__file__).with_name("sweep.sh").read_text()
     arguments = [releases.bin_folder(releases.resolve("14")), folder / "shell", TRIALS, LOAD]
-    with turns.turn("the benchmarks"):
+    with machine_lock.held("the benchmarks"):
         shell = timed("sh", "-c", script, "sweep", *arguments, **programs.as_server_user())
     first, _ = _own_sweep()
     what = f"{TRIALS} cold ANALYZE trials"

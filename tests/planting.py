@@ -9,11 +9,11 @@ import nbformat
 from support import REPOSITORY
 
 from pgstudy.errors import ServerCrashed
-from pgstudy.host import turns
-from pgstudy.measure import opening
+from pgstudy.host import machine_lock
+from pgstudy.measure import run_start
+from pgstudy.open_run import OpenRun
 from pgstudy.postgres import releases
 from pgstudy.present import blocks, show, to_text
-from pgstudy.sitting import Sitting
 from pgstudy.study import Study
 
 
@@ -23,14 +23,14 @@ def with_fault(plant, experiment, fault, is_victim):
         if hit == "skip":
             trial.skip("it can't run here")
         plant(trial, experiment.removesuffix(" survey"), SimpleNamespace(**arm))
-        for sample in trial._samples:
+        for sample in trial.samples:
             sample.seconds *= random.Random(f"{arm}{sample.step}{trial.block}").uniform(
                 0.995, 1.005
             )
             sample.status = "timeout" if hit == "timeout" else "ok"
             sample.seconds *= not (hit == "zero" and trial.block == 2)
         if hit == "crash" and trial.block == 2:
-            trial._samples.clear()
+            trial.samples.clear()
             raise ServerCrashed("the server crashed")
 
     return work
@@ -38,19 +38,19 @@ def with_fault(plant, experiment, fault, is_victim):
 
 def render(monkeypatch, path, plant, parameters, fault="", is_victim=lambda experiment, arm: False):
     """`plant(trial, experiment, arm)` adds a trial's samples. Returns what the notebook said."""
-    shown, conduct = [], Sitting.conduct
+    shown, run_experiment = [], OpenRun.run_experiment
 
-    def planted(sitting, design, *arguments, **options):
+    def planted(open_run, design, *arguments, **options):
         function = with_fault(plant, design.name, fault, is_victim)
-        return conduct(
-            sitting, replace(design, function=function, rounds_s=0), *arguments, **options
+        return run_experiment(
+            open_run, replace(design, function=function, rounds_s=0), *arguments, **options
         )
 
-    monkeypatch.setattr(Sitting, "conduct", planted)
+    monkeypatch.setattr(OpenRun, "run_experiment", planted)
     monkeypatch.setattr(Study, "require_disk", lambda *arguments, **options: None)
     monkeypatch.setattr(releases, "resolve", lambda wanted: f"{wanted}.0")
-    monkeypatch.setattr(opening, "install", lambda *arguments, **options: None)
-    monkeypatch.setattr(turns, "turn", lambda purpose: nullcontext())
+    monkeypatch.setattr(run_start, "install", lambda *arguments, **options: None)
+    monkeypatch.setattr(machine_lock, "held", lambda purpose: nullcontext())
     monkeypatch.setattr(show, "_emit", shown.append)
     monkeypatch.setattr(show, "figure", lambda drawn, alt: None)
     namespace = {"In": []}

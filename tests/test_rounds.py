@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from pgstudy import intervals
-from pgstudy.measure.slices import Step
-from pgstudy.measure.stopping import Limits, Tally
+from pgstudy.measure.rounds import Step
+from pgstudy.measure.stopping import Limits, StoppingRule
 from pgstudy.server.sample import Sample
 from pgstudy.server.work import Work
-from pgstudy.workloads import turns as turns_module
-from pgstudy.workloads.turns import Turn
+from pgstudy.workloads import pgbench_log
+from pgstudy.workloads.pgbench_log import Turn
 
 pytestmark = pytest.mark.quick
 
@@ -49,7 +49,7 @@ def block(machine, *works, seconds=0.5):
 
 def covers(seed, limits):
     """Whether a run's interval holds the true 3%, when it stops as a real one does."""
-    machine, tally, logs = Machine(seed), Tally([["a", "b"]], limits), []
+    machine, tally, logs = Machine(seed), StoppingRule([["a", "b"]], limits), []
     while not tally.reason_to_stop() and len(logs) != (limits.blocks or None):
         a, b = block(machine, Simulated(machine, 0.1), Simulated(machine, 0.103))
         logs.append(math.log(b / a))
@@ -85,9 +85,9 @@ def test_a_slice_is_sized_for_the_work_and_is_the_same_for_all_arms(seconds, exe
     machine = Machine(2)
     works = Simulated(machine, seconds), Simulated(machine, seconds / 3)
     block(machine, *works)
-    [size] = {len(part.seconds) for work in works for part in work.sample._slices}
+    [size] = {len(part.seconds) for work in works for part in work.sample.slices}
     assert executions[0] <= size <= executions[1]
-    assert len(works[0].sample._slices) == len(works[1].sample._slices) >= rounds
+    assert len(works[0].sample.slices) == len(works[1].sample.slices) >= rounds
 
 
 @pytest.mark.parametrize("least", [1, 3])
@@ -97,14 +97,14 @@ def test_long_work_gets_the_rounds_that_it_asks_for(least):
     for work in works:
         work.least_rounds = least
     block(machine, *works)
-    assert [len(work.sample._slices) for work in works] == [least, least]
+    assert [len(work.sample.slices) for work in works] == [least, least]
 
 
 def test_each_round_has_an_order_of_its_own():
     machine = Machine(3)
     works = Simulated(machine, 0.002), Simulated(machine, 0.002)
     block(machine, *works)
-    assert 0.35 < np.mean([part.place == 1 for part in works[0].sample._slices]) < 0.65
+    assert 0.35 < np.mean([part.place == 1 for part in works[0].sample.slices]) < 0.65
 
 
 @pytest.mark.parametrize("every", [1, 10])
@@ -120,5 +120,5 @@ def test_a_sample_of_pgbenchs_log_counts_each_turn(every, tmp_path):
         if (number + 3 * client) % every == 0
     ]
     (tmp_path / "pgbench_log.1").write_text("".join(lines))
-    tally = turns_module.Tally(tmp_path, turns, 7000, uncounted=1, cut_off=True)
+    tally = pgbench_log.PgbenchLog(tmp_path, turns, 7000, uncounted=1, cut_off=True)
     assert list(tally.done) == pytest.approx([4000, 1000], rel=0.005)

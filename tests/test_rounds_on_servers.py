@@ -8,7 +8,7 @@ from support import PGSTUDY, cli, metrics, query, servers_under, wait_for, write
 
 from pgstudy import Study
 from pgstudy.workloads import pgbench
-from pgstudy.workloads.turns import Tally, Turn
+from pgstudy.workloads.pgbench_log import PgbenchLog, Turn
 
 
 def test_every_execution_is_stored_and_the_sample_is_their_mean(data):
@@ -55,7 +55,7 @@ def test_servers_that_do_not_fit_together_run_in_groups_with_the_baseline(
 def test_an_idle_server_that_works_disturbs_the_other_arm():
     @Study("test", versions=["18"], blocks=1).rounds(side=["quiet", "busy"], seconds=0.3)
     def work(trial, side):
-        with trial.postgres("18") as pg, pg._cluster.connect() as other:
+        with trial.postgres("18") as pg, pg.cluster.connect() as other:
             if side == "busy":
                 other.pgconn.send_query(b"DO $$ BEGIN LOOP END LOOP; END $$")
             yield pg.in_rounds("q", "SELECT pg_sleep(0.01)")
@@ -151,12 +151,12 @@ def test_a_transaction_that_slips_into_a_pause_keeps_its_time(transactions, firs
     log = [f"0 1 50 0 {first_ends}", "0 2 50 0 102 200000", "0 3 50 0 102 400000"]
     (tmp_path / "pgbench_log.1").write_text("\n".join(log[:transactions]))
     turns = [Turn(100, 101, []), Turn(102, 103, [])]
-    tally = Tally(tmp_path, turns, transactions, uncounted=0, cut_off=False)
+    tally = PgbenchLog(tmp_path, turns, transactions, uncounted=0, cut_off=False)
     assert tally.metrics()["transactions"] == transactions
     assert list(tally.latencies_ms) == pytest.approx([0.05] * transactions, rel=0.01)
 
 
 def test_a_transaction_too_quick_for_pgbenchs_clock_is_counted(tmp_path):
     (tmp_path / "pgbench_log.1").write_text("0 1 0 0 100 500")
-    tally = Tally(tmp_path, [Turn(100, 101, [])], 1, uncounted=0, cut_off=False)
+    tally = PgbenchLog(tmp_path, [Turn(100, 101, [])], 1, uncounted=0, cut_off=False)
     assert tally.metrics()["transactions"] == 1

@@ -11,7 +11,7 @@ from support import PATIENCE_S, metrics, query
 
 from pgstudy import Fixture, InputError, RunError, Study
 from pgstudy.host import counters
-from pgstudy.measure.rig import machine_to_ourselves
+from pgstudy.measure.workspace import machine_to_ourselves
 from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
@@ -253,16 +253,16 @@ def test_a_working_copy_is_restored_to_the_byte(version):
         return {p.relative_to(folder): p.is_dir() or p.read_bytes() for p in folder.rglob("*")}
 
     build = Build.at(releases.resolve(version))
-    with machine_to_ourselves("a test", {}) as rig:
+    with machine_to_ourselves("a test", {}) as workspace:
         for rows in (1, 30_000, 600_000):  # within a page of WAL, past a chunk, past the segment
-            with rig.fresh_copy(TABLE, build) as copy:
+            with workspace.fresh_copy(TABLE, build) as copy:
                 cluster = Cluster(build, copy.folder)
                 cluster.start()
                 with cluster.connect() as connection:
                     connection.execute(f"INSERT INTO t SELECT generate_series(1, {rows})")
                 cluster.stop(clean=rows > 1)
             assert contents(copy.data) != contents(copy.source.data)
-            with rig.fresh_copy(TABLE, build) as copy:
+            with workspace.fresh_copy(TABLE, build) as copy:
                 assert contents(copy.data) == contents(copy.source.data)
 
 
@@ -272,7 +272,7 @@ def test_a_process_that_ends_while_the_counters_are_read_is_still_counted(measur
     def work(trial, version):
         with trial.postgres(version) as pg:
             with pg.step("other backend") as sample:
-                other = psycopg.connect(**pg._cluster.address)
+                other = psycopg.connect(**pg.cluster.address)
                 backend = psutil.Process(other.info.backend_pid)
                 while backend.cpu_times().user < 0.3:
                     other.execute("SELECT count(*) FROM generate_series(1, 50000)")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import shared
 
-from pgstudy import Claim, Ratio, Region, holm, paired, ratio, resolvable
+from pgstudy import Claim, Estimate, Region, holm, paired, ratio, resolvable
 from pgstudy.arms import in_block_order
 
 pytestmark = pytest.mark.quick
@@ -64,7 +64,7 @@ def test_only_common_blocks_are_paired_and_two_give_no_interval():
 
 
 def test_holm_steps_down():
-    corrected = holm({n: Ratio(2, 1.1, 3, 6, p) for n, p in enumerate([0.01, 0.04, 0.03])})
+    corrected = holm({n: Estimate(2, 1.1, 3, 6, p) for n, p in enumerate([0.01, 0.04, 0.03])})
     assert [found.p for found in corrected.values()] == pytest.approx([0.03, 0.06, 0.06])
     assert [found.comparison() for found in corrected.values()] == [
         "slower",
@@ -74,8 +74,8 @@ def test_holm_steps_down():
 
 
 def test_a_margin_is_symmetric_in_logarithms():
-    assert Ratio(1, 0.87, 1.149, 6, 0.9).comparison(0.15) == "equivalent"
-    assert Ratio(1, 0.86, 1.1, 6, 0.9).comparison(0.15) == "inconclusive"
+    assert Estimate(1, 0.87, 1.149, 6, 0.9).comparison(0.15) == "equivalent"
+    assert Estimate(1, 0.86, 1.1, 6, 0.9).comparison(0.15) == "inconclusive"
 
 
 def test_a_timeout_can_show_slower_and_never_faster():
@@ -93,11 +93,11 @@ def test_a_timeout_can_show_slower_and_never_faster():
 @pytest.mark.parametrize(
     ("found", "verdict"),
     [
-        (Ratio(4, 3.1, 5, 6), "reproduced"),
-        (Ratio(2, 1.5, 2.9, 6), "not reproduced"),
-        (Ratio(4, 2.9, 5, 6), "inconclusive"),
-        (Ratio(9, blocks=2), "inconclusive"),
-        (Ratio(), "not tested"),
+        (Estimate(4, 3.1, 5, 6), "reproduced"),
+        (Estimate(2, 1.5, 2.9, 6), "not reproduced"),
+        (Estimate(4, 2.9, 5, 6), "inconclusive"),
+        (Estimate(9, blocks=2), "inconclusive"),
+        (Estimate(), "not tested"),
     ],
 )
 def test_the_four_verdicts(found, verdict):

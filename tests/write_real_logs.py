@@ -49,7 +49,7 @@ def write_logs(trial):
             )
         )
         logs = pg.data_directory / pg.value("SHOW log_directory")
-        pg._cluster.stop()
+        pg.cluster.stop()
         wait_for(lambda: all(b"is shut down" in file.read_bytes() for file in logs.iterdir()))
         wait_for(lambda: any(b"is shut down" in message for message in received))
         shutil.copytree(logs, folder, dirs_exist_ok=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pgstudy.errors import InputError
 
-Arm = dict[str, Any]
+Combination = dict[str, Any]
 Item = TypeVar("Item")
 
 MAX_ARMS = 10_000
@@ -34,7 +34,7 @@ RESERVED_AXES = {
 }
 
 
-def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -> list[Arm]:
+def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -> list[Combination]:
     """Every combination of the axes' values that `where` accepts."""
     if taken := RESERVED_AXES & axes.keys():
         raise InputError(f"An axis can't be called {min(taken)!r}. Give it another name.")
@@ -65,7 +65,7 @@ def _plain(axis: str, value: Any) -> Any:
     return value
 
 
-def key(arm: Arm) -> str:
+def key(arm: Combination) -> str:
     return json.dumps(arm, ensure_ascii=False)
 
 
@@ -82,9 +82,9 @@ def compared(values: Iterable[Any]) -> Compared:
     return Compared([values] if isinstance(values, str) else values)
 
 
-def in_sets(arms: list[Arm], compared_axes: Collection[str]) -> list[list[Arm]]:
+def in_sets(arms: list[Combination], compared_axes: Collection[str]) -> list[list[Combination]]:
     """The arms that are compared with each other: with no such axis, all of them."""
-    sets: dict[str, list[Arm]] = {}
+    sets: dict[str, list[Combination]] = {}
     for arm in arms:
         shared = {axis: v for axis, v in arm.items() if compared_axes and axis not in compared_axes}
         sets.setdefault(key(shared), []).append(arm)

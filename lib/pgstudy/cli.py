@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter, Token
 
-from pgstudy.errors import NO_ROOM, InputError, StudyError, disk_full
+from pgstudy.errors import NO_ROOM, CheckUndecided, InputError, StudyError, disk_full
 from pgstudy.privacy import holds_password
 
 app = App(
@@ -66,9 +66,11 @@ def runs() -> None:
     if not (stored := listing(Store())):
         print("No runs yet. Start one with: pgstudy run analyze_prefetch --preset smoke")
         return
-    columns = ["run_id", "study", "state", "trials", "samples"]
+    columns = ["run_id", "study", "state", "trials", "samples", "title"]
     rows = [[str(run[column]) for column in columns] for run in stored]
-    print(to_text.fragment(Table(columns, rows, [False, False, False, True, True]), width=200))
+    print(
+        to_text.fragment(Table(columns, rows, [False, False, False, True, True, False]), width=200)
+    )
 
 
 @app.command
@@ -187,7 +189,7 @@ def init(folder: Path, /) -> None:
     written, kept = scaffold.init(folder)
     print(
         f"Wrote {written} files in {folder}"
-        + f", and kept {kept} that were there" * bool(kept)
+        + (f", and kept {kept} that were there" if kept else "")
         + "."
     )
 
@@ -223,7 +225,7 @@ def clean(*parts: str, server: str | None = None, yes: bool = False) -> None:
     Parameters
     ----------
     parts
-        Any of releases, downloads, fixtures, datasets and scratch. The default is all.
+        Any of releases, downloads, builds, fixtures, datasets and scratch. The default is all.
     server
         In place of the cache, the schemas that killed runs left on this server.
     yes
@@ -258,6 +260,8 @@ def main() -> None:
             else error
         )
         _fail(f"{problem} See `pgstudy --help`.", 2)
+    except CheckUndecided as error:
+        _fail(error, 3)
     except StudyError as error:
         _fail(error, 2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:  # as under `| head`

@@ -46,6 +46,10 @@ class CheckFailed(RunError):
     """The run is whole and has its report, but the notebook found the result unacceptable."""
 
 
+class CheckUndecided(CheckFailed):
+    """The same, where the result could be neither passed nor failed. The exit status is 3."""
+
+
 class ServerCrashed(StudyError):
     """The server crashed or gave up. The trial is stored as failed, and the run goes on."""
 

@@ -1,15 +1,27 @@
 """What must not reach a report, the store or the screen."""
 
-import hashlib
 import re
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
 from pgstudy.postgres import lexer
 
-_LONGEST_TYPED = 5000
+# PostgreSQL's settings that take text, and name no program, path or host.
+HARMLESS_TEXT_SETTINGS = {
+    *("search_path", "datestyle", "timezone", "log_timezone", "timezone_abbreviations"),
+    *("lc_monetary", "lc_numeric", "lc_time", "default_text_search_config", "log_line_prefix"),
+    *("default_table_access_method", "default_tablespace", "temp_tablespaces", "log_connections"),
+    *("createrole_self_grant", "restrict_nonsystem_relation_kind", "client_encoding"),
+}
+_NAMES_SOMETHING = re.compile(
+    r"command|conninfo|_names?$|_file|dir|_path|_ident|_source|_target$|address|_group|_slots$"
+)
+_SECRET_NAME = re.compile(r"(?i)(pass(word|wd|phrase)?|secret|token|key|credentials?)$")
+_MODULES_WITH_KEYWORDS = ("auto_explain.", "pg_stat_statements.", "hnsw.", "ivfflat.", "plpgsql.")
+# In parameters, these with a number stand for a value. A secret one is not even stored.
+PRIVATE, SECRET = "private value", "secret value"
+PRIVATE_LABEL = re.compile(rf"({PRIVATE}|{SECRET}) \d+")
 # Any other text in a plan may be an expression.
 _NAMES_IN_PLANS = ("Relation Name", "Index Name", "Alias", "Subplan Name", "CTE Name", "Schema")
 
@@ -56,14 +68,61 @@ def without_constants(plan: Any, statement: str) -> Any:
     return plain(plan, "")
 
 
-def without_data(message: str, statement: str) -> str:
-    """A server's message, less whatever it quotes that the statement itself doesn't hold."""
-    known = statement.lower()
-    return re.sub(
-        r'"([^"]*)"',
-        lambda quoted: quoted[0] if quoted[1].lower() in known else '"..."',
-        without_paths(message),
-    )
+def public_error(sqlstate: str | None, fields: Any = None, statement: str = "") -> str:
+    """What may be said of an error. Its message is private, so this is built from its SQLSTATE.
+
+    Names are added from libpq's `fields` for them, unless a function's RAISE filled those in.
+    """
+    from psycopg import errors
+
+    if not sqlstate:
+        return "an error in the client"
+    try:
+        kind = errors.lookup(sqlstate).__name__.rstrip("_")
+    except KeyError:
+        return "an error of the application's own"
+    said = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", kind).lower()
+    names = []
+    if fields and not (fields.source_file or "pl").startswith("pl"):
+        names = [fields.table_name, fields.column_name, fields.constraint_name]
+        if sqlstate.startswith("42") and fields.statement_position:
+            own = {t.text.strip('"').lower() for t in lexer.tokens(statement) if t.kind != "string"}
+            quoted = re.findall(r'"([\w.]+)"|function ([\w.]+)\(', fields.message_primary)
+            names += [name for name in map("".join, quoted) if {*name.lower().split(".")} <= own]
+    about = f" at {', '.join(filter(None, names))}" if any(names) else ""
+    return f"{said}{about} (SQLSTATE {sqlstate})"
+
+
+def public_crash(log: str) -> str:
+    found = re.search(r"was terminated by signal \d+|exited with exit code \d+", log)
+    return f"a process {found[0]}" if found else "its log was shown while it ran"
+
+
+def is_number_or_switch(value: str) -> bool:
+    number = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)? ?([kmgt]?b|[um]?s|min|h|d)?"
+    return bool(re.fullmatch(rf"{number}|on|off|true|false|yes|no|", value, re.IGNORECASE))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a setting's or a variable's value must not even be stored."""
+    is_switch = value.lower() in ("", "on", "off", "true", "false")
+    return holds_password(value) or (bool(_SECRET_NAME.search(name)) and not is_switch)
+
+
+def is_public(name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> bool:
+    """Whether a setting's or a variable's value may be shown. What is not known to be, is not.
+
+    A small number may, and so may a word that names a point of a sweep.
+    """
+    if is_secret(name, value):
+        return False
+    is_word = re.fullmatch(r"[A-Za-z]\w{0,29}( [a-z]+)?", value) is not None
+    if not is_setting or "." in name:
+        is_small = is_number_or_switch(value) and not re.search(r"\d{7}", value)
+        return is_small or (is_word and (is_swept or name.startswith(_MODULES_WITH_KEYWORDS)))
+    if name in HARMLESS_TEXT_SETTINGS or name.endswith("_libraries"):
+        return "/" not in value.replace("$libdir/", "") or "zone" in name
+    return is_number_or_switch(value) or (is_word and not _NAMES_SOMETHING.search(name))
 
 
 def without_paths(text: str) -> str:
@@ -71,28 +130,3 @@ def without_paths(text: str) -> str:
     # The last part of a home folder is its user's name.
     text = re.sub(r"(?<![\w/])(/home|/Users)/[^/\s\",]+", r"\1", text)
     return re.sub(r"(?<![\w/])/(?:(?:[^/\n\"',:]|(?<=\w)'(?=\w))+/)+", ".../", text)
-
-
-def without_files(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a run from before `share_data`, which kept a set-up file's text as if it were typed.
-
-    The two can't be told apart, so SQL that could hold rows gives way to its size and digest.
-    """
-
-    def could_hold_rows(text: str) -> bool:
-        if len(text) > _LONGEST_TYPED:
-            return True
-        is_sql = {"CREATE", "INSERT", "COPY", "UPDATE", "DO", "SELECT"} & set(lexer.words(text))
-        quotes = any(token.kind in ("string", "open") for token in lexer.tokens(text))
-        return bool(is_sql and (quotes or {"VALUES", "STDIN"} & set(lexer.words(text))))
-
-    def withheld(text: str) -> str:
-        digest = hashlib.sha256(content := text.encode()).hexdigest()[:16]
-        return f"-- Withheld, as it may hold data: {len(content):,} bytes, digest {digest}"
-
-    if "share_data" in parameters:
-        return dict(parameters)
-    return {
-        name: withheld(value) if isinstance(value, str) and could_hold_rows(value) else value
-        for name, value in parameters.items()
-    }

@@ -2,28 +2,29 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import pandas as pd
 
-from pgstudy import arms, types, workbench
+from pgstudy import arms, workbench
 from pgstudy.analysis import units
 from pgstudy.analysis.causes import Side
 from pgstudy.analysis.claims import Claim, Condition
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value
-from pgstudy.errors import CheckFailed, InputError
+from pgstudy.errors import CheckFailed, CheckUndecided, InputError
 from pgstudy.host import cache
 from pgstudy.measure.experiment import Design
+from pgstudy.open_run import OpenRun
 from pgstudy.parameters import kernel
-from pgstudy.parameters.declaration import COMMON, Declaration
+from pgstudy.parameters.declaration import COMMON, TYPES_BY_NAME, Declaration
+from pgstudy.parameters.resolving import Asked, resolve
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.fixtures import EMPTY_CLUSTER_MB, CachedFixture, Fixture
 from pgstudy.postgres.versions import major
 from pgstudy.present import show, summary
 from pgstudy.progress import say
-from pgstudy.sitting import Sitting
 from pgstudy.store.journal import Change
 from pgstudy.words import as_file_name
 
@@ -32,59 +33,51 @@ ROUNDS_S = 0.5
 SURVEY_BLOCKS = 2
 Function = Callable[..., Any]
 Where = Callable[..., bool] | None
-_SCRIPT_TYPES = {"versions": types.Versions, "servers": list[types.Server]}
 
 
 class Study:
     """A notebook opens one with `from_notebook`; a script, with its parameters as keywords."""
 
     def __init__(self, name: str, /, **parameters: Any) -> None:
-        fields = {key: (_SCRIPT_TYPES.get(key, Any), value) for key, value in parameters.items()}
+        fields = {key: (TYPES_BY_NAME.get(key, Any), value) for key, value in parameters.items()}
         declaration = Declaration(fields | COMMON)
-        self._open(name, kernel.Asked(declaration, declaration.defaults() | parameters))
+        self._open(name, resolve(declaration, {k: v for k, v in parameters.items() if k in COMMON}))
 
     @classmethod
     def from_notebook(cls, name: str, namespace: dict[str, Any]) -> "Study":
         """Check the notebook's parameters, and rebind each to the value that the run has."""
         study, asked = cls.__new__(cls), kernel.asked_in(namespace, name)
         namespace.pop("study", None)  # if this fails, no later cell may go on with the last run
-        study._open(name, asked)
-        study._namespace = namespace
+        study._open(name, asked)  # noqa: SLF001 (a second constructor)
         kernel.rebind(namespace, asked, study.parameters)
         return study
 
-    def _open(self, name: str, asked: kernel.Asked) -> None:
-        self._sitting = Sitting(name, asked)
-        self.parameters = self._sitting.parameters
-        self._namespace: dict[str, Any] = {}
+    def _open(self, name: str, asked: Asked) -> None:
+        self._open_run = OpenRun(name, asked)
+        self.parameters = self._open_run.parameters
         self._claims: dict[str, Claim] = {}
-        self._surveyed: dict[str, tuple[Function, Mapping[str, Iterable[Any]], Where]] = {}
+        self._asked: dict[str, tuple[Function, Mapping[str, Iterable[Any]], Where]] = {}
+        self._not_surveyed: set[str] = set()
         self._choices = asked.declaration.choices()
-
-    def hand_over(self, study: str) -> NoReturn:
-        """Go on with that study's notebook in place of this one, with this run's parameters."""
-        from pgstudy.present import handover  # slow to import, as are the charts and the controls
-
-        handover.run_here(workbench.notebook(study), self._namespace, self.parameters)
 
     @property
     def run_id(self) -> str:
-        return self._sitting.run.run_id
+        return self._open_run.run.run_id
 
     @property
     def measuring(self) -> bool:
         """False when the run is only being rendered."""
-        return self._sitting.conductor is not None
+        return self._open_run.runner is not None
 
     @property
     def builds(self) -> Mapping[str, Mapping[str, Any]]:
         """For each version and server, its exact `release` and how it was built."""
-        return self._sitting.run.builds
+        return self._open_run.run.builds
 
     @property
     def machines(self) -> Mapping[str, Mapping[str, Any]]:
         """The description of each machine that has measured."""
-        return self._sitting.as_stored().machines
+        return self._open_run.as_stored().machines
 
     def version(self, release: float) -> str | None:
         """The first of this run's versions that is of that major release."""
@@ -115,9 +108,9 @@ class Study:
     ) -> None:
         """Refuse the run unless these fixtures, their working copies and `extra_mb` more fit."""
         # With a scheduler the disk is the workers', and each checks it before it loads.
-        if not self.measuring or self._sitting.scheduler:
+        if not self.measuring or self._open_run.scheduler:
             return
-        builds = [Build.at(self._sitting.run.locations[version]) for version in versions]
+        builds = [Build.at(self._open_run.run.locations[version]) for version in versions]
         needed = extra_mb
         for fixture in fixtures:
             for build in builds:
@@ -165,11 +158,11 @@ class Study:
             name, given = f"{function.__name__} survey", _listed(axes)
             found = self._experiment(name, function, given, where, blocks, survey=True)
             if not self.measuring and not found:
-                # A run from before the study had a survey measured the whole grid at once.
+                self._not_surveyed.add(function.__name__)
                 found = Results(
-                    self._sitting.store, self.run_id, function.__name__, found._possible
+                    self._open_run.store, self._open_run.run, function.__name__, found.possible
                 )
-            self._surveyed[found.name] = function, given, where
+            self._asked[found.name] = function, given, where
             return found
 
         return run
@@ -184,21 +177,26 @@ class Study:
     ) -> Results:
         """Measure anew the survey's arms that match any of `wanted`. Judge claims on this.
 
-        A second confirmation of one survey needs a `name`.
+        A pick that names every axis is measured even if the survey's `where` left it out. A second
+        confirmation needs a `name`, and so does that of an experiment which was no survey.
         """
-        function, axes, where = self._surveyed[survey.name]
+        function, axes, where = self._asked[survey.name]
         picks = list(wanted)
-        if survey.name == function.__name__ and not name:
+        # A run from before the study had a survey measured the whole grid at once.
+        had_no_survey = survey.name in self._not_surveyed
+        if not (name or had_no_survey or survey.is_survey):
+            raise InputError(f"{survey.name} is no survey, so its confirmation needs a `name`.")
+        if had_no_survey and not name:
             show.warning(
                 "This run had no survey, so its picks are judged on the trials that made them."
             )
 
         def is_arm(**arm: Any) -> bool:
             picked = any(pick.items() <= arm.items() for pick in picks)
-            return picked and (where is None or where(**arm))
+            return arm in picks or (picked and (where is None or where(**arm)))
 
         found = self._experiment(name or function.__name__, function, axes, is_arm, blocks)
-        return survey if survey.name == function.__name__ and name else found
+        return survey if had_no_survey and name else found
 
     def announce(self, message: str) -> None:
         """Tell whoever is measuring. It is no part of the report."""
@@ -211,7 +209,7 @@ class Study:
 
     def divide_budget(self, shares: Mapping[str, float]) -> None:
         """Make `budget_minutes` cover the whole run: each experiment's share, in their order."""
-        self._sitting.shares.update(shares)
+        self._open_run.shares.update(shares)
 
     def _experiment(
         self,
@@ -225,17 +223,18 @@ class Study:
         survey: bool = False,
     ) -> Results:
         axes = _listed(axes)
+        self._asked[name] = function, axes, where
         if inspect.isgeneratorfunction(function):
             rounds_s = rounds_s or ROUNDS_S
         compared = [axis for axis, labels in axes.items() if isinstance(labels, arms.Compared)]
         count = blocks or self.parameters["blocks"]
         design = Design(name, function, arms.grid(axes, where), count, compared, rounds_s)
         possible = {axis: {*labels, *self._choices} for axis, labels in axes.items()}
-        return self._sitting.conduct(design, possible, survey=survey)
+        return self._open_run.run_experiment(design, possible, survey=survey)
 
     def finish(self) -> None:
         """Mark the run finished, after its last experiment. From here on it is only rendered."""
-        self._sitting.finish()
+        self._open_run.finish()
 
     def claim(
         self, text: str, *conditions: Condition, published: str = "", note: str = ""
@@ -267,9 +266,9 @@ class Study:
             for name, text in explaining.files(subject, side).items():
                 self.attach(as_file_name(name), text)
 
-    def judge(self, claims: Sequence[Claim] | None = None) -> None:
+    def judge(self) -> None:
         """Save the claims' verdicts in place of this run's earlier ones, and show them."""
-        claims = list(self._claims.values()) if claims is None else claims
+        claims = list(self._claims.values())
         key = {"run_id": self.run_id}
         rows = [
             key
@@ -278,32 +277,32 @@ class Study:
             | {"high": _finite(c.ratio.high)}
             for c in claims
         ]
-        self._sitting.store.write([Change(key, {"claims": rows})])
+        self._open_run.store.write([Change(key, {"claims": rows})])
         summary.claims(claims)
 
-    def findings(self, sentences: Iterable[str | None], claims: Sequence[Claim] = ()) -> None:
-        """The first interface to `answer` and `finding`."""
-        self._show_troubles()
-        show.bullets(sentences)
-        summary.tally(claims)
-
     def _show_troubles(self) -> None:
-        sitting = self._sitting
-        summary.troubles(sitting.as_stored(), sitting.experiments(), sitting.workloads)
+        open_run = self._open_run
+        summary.troubles(open_run.as_stored(), open_run.experiments(), open_run.workloads)
 
     def setup(self) -> None:
         """Show the machine, the builds, the settings, the disturbances and the parameters."""
-        summary.setup(self._sitting.as_stored(), self._sitting.experiments())
+        summary.setup(self._open_run.as_stored(), self._open_run.experiments())
 
     def explore(self, *, texts: Mapping[str, Mapping[str, str]] | None = None) -> None:
         """Show controls over the stored samples, and over `texts[subject][side]`, side by side."""
         from pgstudy.present import explorer
 
-        explorer.show_controls(self._sitting.experiments(), texts)
+        explorer.show_controls(self._open_run.experiments(), texts)
 
-    def fail(self, reason: str) -> NoReturn:
-        """In the last cell: `pgstudy run` writes the report, and then exits with status 1."""
-        raise CheckFailed(reason)
+    def refuse(self, reason: str) -> None:
+        """If there is a reason, end as for wrong input. A run that has timed nothing is dropped."""
+        if reason:
+            self._open_run.discard()
+            raise InputError(reason)
+
+    def fail(self, reason: str, *, undecided: bool = False) -> NoReturn:
+        """In the last cell: `pgstudy run` writes the report, and exits with status 1, or else 3."""
+        raise CheckUndecided(reason) if undecided else CheckFailed(reason)
 
 
 def _listed(axes: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:

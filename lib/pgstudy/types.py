@@ -1,6 +1,7 @@
 """Types for a notebook's parameters cell. Any type that pydantic knows works there too."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -58,6 +59,23 @@ def _locate(kind: str, value: str, info: ValidationInfo) -> str:
     return str(getattr(info.context, kind)(value)) if info.context else value
 
 
+def labelled(*, is_setting: bool) -> AfterValidator:
+    """For settings or variables by name. Each value that may be private gives way to a label."""
+
+    def label(values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if not info.context:
+            return values
+        one = partial(info.context.value, is_setting=is_setting)
+        return {
+            name: [one(name, each, is_swept=True) for each in value]
+            if isinstance(value, list)
+            else one(name, value)
+            for name, value in values.items()
+        }
+
+    return AfterValidator(label)
+
+
 def _word(value: Any) -> Any:
     """YAML reads on and off as booleans, and 13 as a number."""
     return settings.as_text(value) if isinstance(value, int | float) else value
@@ -100,10 +118,8 @@ Switches = Annotated[list[bool], Field(min_length=1)]
 PgbenchScale = Annotated[int, Field(ge=1, le=20_000)]
 IoMethod = Literal["sync", "worker", "io_uring"]
 Name = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
-SettingValue = Annotated[
-    str, BeforeValidator(_word), AfterValidator(lambda value, info: _locate("setting", value, info))
-]
-Settings = Annotated[dict[str, SettingValue], AfterValidator(settings.checked)]
+Text = Annotated[str, BeforeValidator(_word)]
+Settings = Annotated[dict[str, Text], AfterValidator(settings.checked), labelled(is_setting=True)]
 # SQL, or the path of a .sql file, which stands for its text.
 Sql = Annotated[str, AfterValidator(_sql)]
 

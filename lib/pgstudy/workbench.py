@@ -1,7 +1,10 @@
 """Where things are: notebooks, presets, published figures, results and the cache."""
 
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -71,10 +74,37 @@ def notebook(study: str) -> Path:
     return known[study]
 
 
-def presets(notebook_path: Path) -> dict[str, Path]:
+def presets(notebook_path: Path, study: str) -> dict[str, Path]:
     """A study's parameter files by name: beside its notebook, here, or bundled."""
     return {
         path.stem: path
         for base in (BUNDLED, root(), notebook_path.parent.parent)
-        for path in (base / "params" / notebook_path.stem).glob("*.yaml")
+        for path in (base / "params" / study).glob("*.yaml")
     }
+
+
+def about(notebook_path: Path) -> dict[str, Any]:
+    """What a notebook's metadata has under "pgstudy"."""
+    try:
+        return dict(json.loads(notebook_path.read_bytes())["metadata"]["pgstudy"])
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
+def suiting(notebook_path: Path, parameters: Mapping[str, Any]) -> Path:
+    """A study may have several notebooks. Its metadata says which parameters call for which."""
+    for other, places in about(notebook_path).get("instead", {}).items():
+        if any(_has(parameters, place.split(".")) for place in places):
+            beside = notebook_path.with_name(f"{other}.ipynb")
+            return beside if beside.is_file() else notebook(other)
+    return notebook_path
+
+
+def _has(value: Any, place: list[str]) -> bool:
+    """Whether anything lies at that path of names and positions, in which * stands for any."""
+    if not place:
+        return True
+    parts = dict(enumerate(value)) if isinstance(value, list) else value
+    return isinstance(parts, dict) and any(
+        _has(inner, place[1:]) for name, inner in parts.items() if place[0] in ("*", str(name))
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from scipy import special
 
-from pgstudy.analysis.ratios import Ratio
+from pgstudy.analysis.units import times
 from pgstudy.intervals import ALPHA, NO_INTERVAL_BELOW
 from pgstudy.store import runs
 from pgstudy.store.database import Store
@@ -38,17 +38,19 @@ def ratios(store: Store, first: Side, second: Side) -> list[dict[str, Any]]:
     ]
 
 
-def _unpaired(a: Mapping[str, Any], b: Mapping[str, Any]) -> Ratio:
-    difference, count = b["mean"] - a["mean"], min(a["n"], b["n"])
+def _unpaired(a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
+    difference = b["mean"] - a["mean"]
+    ratio = f"{times(math.exp(difference))}×"
+    if a["timed_out"] and b["timed_out"]:
+        return "unknown (timed out)"
     if a["timed_out"] or b["timed_out"]:
-        low, high = 0 if a["timed_out"] else math.nan, math.inf if b["timed_out"] else math.nan
-        return Ratio(math.exp(difference), low, high, count)
-    if count < NO_INTERVAL_BELOW or not (variance := a["error"] + b["error"]):
-        return Ratio(math.exp(difference), blocks=count)
+        return f"at {'most' if a['timed_out'] else 'least'} {ratio} (timed out)"
+    if min(a["n"], b["n"]) < NO_INTERVAL_BELOW or not (variance := a["error"] + b["error"]):
+        return f"{ratio} (no interval)"
     freedom = variance**2 / sum(side["error"] ** 2 / (side["n"] - 1) for side in (a, b))
     reach = special.stdtrit(freedom, 1 - ALPHA / 2) * math.sqrt(variance)
-    estimate, low, high = (math.exp(difference + shift) for shift in (0, -reach, reach))
-    return Ratio(estimate, low, high, count)
+    low, high = (times(math.exp(difference + shift)) for shift in (-reach, reach))
+    return f"{ratio} ({low} to {high})"
 
 
 def differences(store: Store, first: Side, second: Side) -> list[dict[str, str]]:
@@ -72,7 +74,7 @@ def _setup(store: Store, run_id: str, host: str) -> dict[str, Any]:
         "study": run.study,
         "machine": run.machines.get(host, {}),
         "build": run.builds,
-        "parameter": run.parameters,
+        "parameter": run.public_parameters,
         "setting": {name: " / ".join(sorted(values)) for name, values in settings.items()},
         "library": run.libraries,
     }

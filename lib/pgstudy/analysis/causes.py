@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pgstudy.analysis import executed, plans, units
+from pgstudy.analysis import plan_work, plans, units
 from pgstudy.analysis.plans import Plan
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value
@@ -97,35 +97,35 @@ def _excess(
 
 def _in_plans(slow: Side, fast: Side) -> Iterator[str]:
     ours, theirs = slow.plans[0], fast.plans[0]
-    if unused := sorted(executed.indexes(theirs) - executed.indexes(ours)):
+    if unused := sorted(plan_work.indexes(theirs) - plan_work.indexes(ours)):
         yield f"the plan does not use the index {listed(unused[:3])}"
-    if found := _excess(fast, slow, executed.workers):
+    if found := _excess(fast, slow, plan_work.workers):
         yield f"it ran with {counted(int(found[1]), 'parallel worker')}, against {found[0]}"
     if plans.difference(theirs, ours):
-        yield f"the plan has {executed.replacement(theirs, ours)}"
+        yield f"the plan has {plan_work.replacement(theirs, ours)}"
 
 
 def _in_work(slow: Side, fast: Side) -> Iterator[str]:
     part_s = LEAST_SHARE * max(slow.seconds - fast.seconds, 0.01 * slow.seconds)
     size, duration = units.size, units.duration
-    if found := _excess(slow, fast, executed.sorted_on_disk, 2):
+    if found := _excess(slow, fast, plan_work.sorted_on_disk, 2):
         yield f"the sort spilled {size(found[0])} to disk"
-    if found := _excess(slow, fast, executed.in_batches):
+    if found := _excess(slow, fast, plan_work.in_batches):
         yield f"a hash table was split into {found[0]:,} batches, against {max(found[1], 1):,}"
-    if found := _excess(slow, fast, lambda p: executed.pages(p, "Temp Written"), 2, LEAST_BYTES):
+    if found := _excess(slow, fast, lambda p: plan_work.pages(p, "Temp Written"), 2, LEAST_BYTES):
         yield f"it wrote {size(found[0])} of temporary files, against {size(found[1])}"
-    if found := _excess(slow, fast, executed.jit_s, 2, part_s):
+    if found := _excess(slow, fast, plan_work.jit_s, 2, part_s):
         yield f"JIT compilation took {duration(found[0])}"
-    if found := _excess(slow, fast, executed.planning_s, 2, max(part_s, 2e-4)):
+    if found := _excess(slow, fast, plan_work.planning_s, 2, max(part_s, 2e-4)):
         yield f"planning took {duration(found[0])}, against {duration(found[1])}"
-    if found := _excess(slow, fast, lambda p: executed.summed(p, "Lossy Heap Blocks"), 2, 100):
+    if found := _excess(slow, fast, lambda p: plan_work.summed(p, "Lossy Heap Blocks"), 2, 100):
         yield f"a bitmap outgrew its memory, and {found[0]:,.0f} pages were checked row by row"
     if found := _excess(slow, fast, lambda p: p["Plan"].get("WAL FPI", 0), 2, 50):
         yield f"it wrote {found[0]:,} full-page images to the WAL, against {found[1]:,}"
     # Enough to explain the gap, and at least 1%: rows are rounded in each loop, and parallel
     # workers divide them by chance.
     enough = 1 + max(0.01, part_s / fast.seconds)
-    if found := _excess(slow, fast, executed.rows_handled, enough, 100):
+    if found := _excess(slow, fast, plan_work.rows_handled, enough, 100):
         yield f"its plan handled {found[0]:,.0f} rows, against {found[1]:,.0f}"
 
 
@@ -138,7 +138,7 @@ def _in_counters(slow: Side, fast: Side) -> Iterator[str]:
         if ours and theirs and ours.low > factor * theirs.high and ours.mean - theirs.mean > least:
             yield f"it {verb.format(ours)}, against {theirs}"
     if slow.plans and fast.plans:
-        read = _excess(slow, fast, lambda p: executed.pages(p, "Shared Read"), 2, 8 * LEAST_BYTES)
+        read = _excess(slow, fast, lambda p: plan_work.pages(p, "Shared Read"), 2, 8 * LEAST_BYTES)
         if read:
             ours_read, theirs_read = map(units.size, read)
             yield f"{ours_read} of its pages were not in shared buffers, against {theirs_read}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from pgstudy import intervals
 from pgstudy.analysis import units
-from pgstudy.analysis.ratios import Ratio
+from pgstudy.analysis.estimate import Estimate
 from pgstudy.analysis.units import Unit
 
 TIMED_OUT = "timed out"
@@ -30,10 +30,14 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Cell:
-    """`corrected` is a p-value after the correction for `family` comparisons."""
+    """`corrected` is a p-value after the correction for `family` comparisons.
+
+    A `signed` value, such as a difference, could be negative whatever its blocks happen to be.
+    """
 
     points: Mapping[int, Point]
     unit: Unit
+    signed: bool = False
     corrected: float | None = None
     family: int = 1
 
@@ -56,10 +60,12 @@ class Cell:
     @cached_property
     def geometric(self) -> bool:
         """Shares add up, and a zero has no logarithm: those take the plain mean."""
-        return self.unit is not units.SHARE and all(p.value > 0 for p in self.kept.values())
+        if self.signed or self.unit is units.SHARE:
+            return False
+        return all(point.value > 0 for point in self.kept.values())
 
     @cached_property
-    def _scaled(self) -> np.ndarray:
+    def scaled(self) -> np.ndarray:
         values = np.array([point.value for point in self.kept.values()], dtype=float)
         return np.log(values) if self.geometric else values
 
@@ -67,23 +73,27 @@ class Cell:
         return math.exp(value) if self.geometric else value
 
     @cached_property
-    def estimate(self) -> Ratio:
+    def estimate(self) -> Estimate:
         """The one mean that every table, chart, claim and finding shows."""
         if not self.kept:
-            return Ratio()
-        centre, reach, p = intervals.mean_of(self._scaled)
+            return Estimate()
+        neutral = 1 if self.unit is units.RATIO and not self.geometric else 0
+        centre, reach, p = intervals.mean_of(self.scaled - neutral)
         if ZERO in self.losses:  # an interval over the other blocks alone would mislead
             reach = p = math.nan
-        low, high = self._unscaled(centre - reach), self._unscaled(centre + reach)
+        low, mean, high = (self._unscaled(neutral + centre + step) for step in (-reach, 0, reach))
+        negative = self.signed or min(point.value for point in self.kept.values()) < 0
+        floor = -math.inf if negative else 0.0
+        low = max(low, floor)
         # A bound leaves one side of the interval open, and proves nothing in that direction.
         if self.at_least:
             high, p = math.inf, p if centre > 0 else 1.0
         if self.at_most:
-            low, p = 0.0, p if centre < 0 else 1.0
-        return Ratio(self._unscaled(centre), low, high, len(self.kept), p)
+            low, p = floor, p if centre < 0 else 1.0
+        return Estimate(mean, low, high, len(self.kept), p, bool(self.at_least or self.at_most))
 
     @property
-    def judged(self) -> Ratio:
+    def judged(self) -> Estimate:
         found = self.estimate
         return found if self.corrected is None else replace(found, p=self.corrected)
 
@@ -92,7 +102,7 @@ class Cell:
         """The mean of the other blocks, if it rests on one that is far out."""
         if len(self.kept) < intervals.NO_INTERVAL_BELOW:
             return None
-        values = self._scaled
+        values = self.scaled
         others = np.delete(values, np.abs(values - np.median(values)).argmax())
         rest, whole = self._unscaled(others.mean()), self.estimate.estimate
         distance = np.abs(values - others.mean()).max()
@@ -128,55 +138,29 @@ class Cell:
             shown = f"at {'least' if self.at_least else 'most'} {shown}"
         elif interval and not found.has_interval:
             notes.insert(0, "no interval")
-        elif interval and found.high > found.low:
+        elif interval and ends[0] != ends[1]:
             notes.insert(0, " to ".join(ends))
-        return shown + f" ({'; '.join(notes)})" * bool(notes)
-
-    def verdict(self, sides: Unit, margin: float) -> str:
-        """Of a ratio whose two sides have that unit."""
-        found = self.judged
-        inside = found.comparison(margin) == "equivalent"
-        if found.significant:
-            return (sides.more if found.estimate > 1 else sides.less) + ", within margin" * inside
-        return "equivalent" if inside else "inconclusive"
-
-    def change(self, sides: Unit, margin: float | None) -> str:
-        """A ratio in words, to follow "is". Both directions count from the smaller side."""
-        found = self.judged
-        inside = margin is not None and found.comparison(margin) == "equivalent"
-        if inside and not found.significant:
-            reach = max(found.high, 1 / found.low) - 1
-            return f"the same to within {units.percent(reach)}, at {self.text(interval=True)}"
-        if not found.significant:
-            at = "" if self.at_least or self.at_most else "at "
-            return f"not shown to differ, {at}{self.text(interval=True)}"
-        rising = found.estimate > 1
-        ends = [found.low, found.high] if rising else [1 / found.high, 1 / (found.low or math.nan)]
-        factor = found.estimate if rising else 1 / found.estimate
-
-        def size(value: float) -> str:
-            return f"{units.times(value)}×" if factor >= 1.995 else units.percent(value - 1)
-
-        notes = [" to ".join(map(size, ends))] * (not found.is_bound and ends[0] < ends[1])
-        notes += self.notes()
-        return (
-            f"{'at least ' * found.is_bound}{size(factor)} {sides.more if rising else sides.less}"
-            + f" ({'; '.join(notes)})" * bool(notes)
-            + (f", which is within your {units.percent(margin or 0)}" if inside else "")
-        )
+        return shown + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def combined(left: Point, right: Point, operator: str) -> Point:
-    """One of + - * / and "share", which carries bounds and losses along."""
+    """Carries bounds and losses along. "ratio" is a division whose sides must both be positive."""
     if lost := left.lost or right.lost:
         return Point(lost=lost)
-    if (operator == "/" and min(left.value, right.value) <= 0) or (
-        operator == "share" and right.value <= 0
-    ):
-        return Point(lost=ZERO)
     a, b = left.value, right.value
-    if operator in "+*":
-        value = a + b if operator == "+" else a * b
-        return Point(value, "", left.at_least or right.at_least, left.at_most or right.at_most)
-    value = a - b if operator == "-" else a / b
-    return Point(value, "", left.at_least or right.at_most, left.at_most or right.at_least)
+    if (operator == "ratio" and min(a, b) <= 0) or (operator == "/" and b <= 0):
+        return Point(lost=ZERO)
+    # The result, and whether it rises with its left and with its right side.
+    if operator == "+":
+        value, rises = a + b, (True, True)
+    elif operator == "-":
+        value, rises = a - b, (True, False)
+    elif operator == "*":
+        value, rises = a * b, (b >= 0, a >= 0)
+    else:
+        value, rises = a / b, (True, a < 0)
+    at_least = at_most = ""
+    for side, rising in zip((left, right), rises, strict=True):
+        at_least = at_least or (side.at_least if rising else side.at_most)
+        at_most = at_most or (side.at_most if rising else side.at_least)
+    return Point(value, "", at_least, at_most)

@@ -8,7 +8,7 @@ from typing import Literal
 from pgstudy import intervals
 from pgstudy.analysis import units
 from pgstudy.analysis.cell import Cell
-from pgstudy.analysis.ratios import Ratio
+from pgstudy.analysis.estimate import Estimate
 from pgstudy.analysis.units import Unit
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.words import capitalised, counted
@@ -24,7 +24,7 @@ HOPELESS_FACTOR = 30
 class Region:
     """The values for which a claim holds."""
 
-    low: float = 0.0
+    low: float = -math.inf
     high: float = math.inf
 
     @classmethod
@@ -35,27 +35,24 @@ class Region:
     def text(self, unit: Unit) -> str:
         is_ratio = unit is units.RATIO
         low, high = (
-            f"{v:.3g}×" if is_ratio else v < math.inf and unit.text(v)
+            f"{v:.3g}×" if is_ratio else math.isfinite(v) and unit.text(v)
             for v in (self.low, self.high)
         )
         if self.high == math.inf:
             return "above 1" if is_ratio and self.low == 1 else f"at least {low}"
-        if self.low == 0:
+        if self.low == -math.inf:
             return "below 1" if is_ratio and self.high == 1 else f"at most {high}"
         return f"from {low} to {high}"
 
-    def __str__(self) -> str:
-        return self.text(units.RATIO)
-
-    def judge(self, found: Ratio) -> tuple[Verdict, str]:
+    def judge(self, found: Estimate) -> tuple[Verdict, str]:
         if not found.has_interval or (found.blocks < NO_INTERVAL_BELOW):
             few = found.blocks < NO_INTERVAL_BELOW
             why = f"an interval takes {NO_INTERVAL_BELOW} blocks" if few else "a block had a zero"
             return "inconclusive", why
-        exploratory = f"; exploratory, with {found.blocks} blocks" * (
-            found.blocks < EXPLORATORY_BELOW
+        exploratory = (
+            f"; exploratory, with {found.blocks} blocks" if found.blocks < EXPLORATORY_BELOW else ""
         )
-        if self.low <= max(found.low, 0) and found.high <= self.high:
+        if self.low <= found.low and found.high <= self.high:
             return "reproduced", f"inside the region{exploratory}"
         if found.high < self.low or found.low > self.high:
             side = "below" if found.high < self.low else "above"
@@ -70,7 +67,7 @@ class Condition:
     region: str
     verdict: Verdict
     reason: str
-    ratio: Ratio = field(default_factory=Ratio)
+    ratio: Estimate = field(default_factory=Estimate)
     # Of an inconclusive one: what would settle it.
     remedy: str = ""
 
@@ -85,7 +82,7 @@ class Condition:
         remedy = _remedy(cell, region, block_s) if verdict == "inconclusive" else ""
         if survey:
             verdict, why, remedy = "inconclusive", "from a survey", "Confirm it on new trials."
-        reason = f"{cell.text(interval=True)}{f' for {label}' * bool(label)}: {why}."
+        reason = f"{cell.text(interval=True)}{f' for {label}' if label else ''}: {why}."
         return cls(tested, verdict, capitalised(reason), cell.estimate, remedy)
 
     @classmethod
@@ -133,7 +130,8 @@ def _remedy(cell: Cell, region: Region, block_s: float) -> str:
     if found.is_bound or not found.has_interval:
         return "Run it at a size that the timer resolves, and within the timeout."
     scale = math.log if cell.geometric else float
-    edges = [edge for edge in (region.low, region.high) if 0 < edge < math.inf]
+    least = 0 if cell.geometric else -math.inf
+    edges = [edge for edge in (region.low, region.high) if least < edge < math.inf]
     distance = min(abs(scale(edge) - scale(found.estimate)) for edge in edges)
     factor = POWER_FACTOR * (scale(found.high) - scale(found.estimate)) / max(distance, 1e-9)
     blocks = intervals.blocks_to_narrow(found.blocks, factor)
@@ -141,7 +139,7 @@ def _remedy(cell: Cell, region: Region, block_s: float) -> str:
         many = HOPELESS_FACTOR * found.blocks
         return f"The estimate lies at the region's edge: even {many:,} blocks may not settle it."
     minutes = counted(math.ceil((blocks - found.blocks) * block_s / 60), "more minute")
-    return f"About {blocks:,} blocks{f', or {minutes},' * bool(block_s)} would settle it."
+    return f"About {blocks:,} blocks{f', or {minutes},' if block_s else ''} would settle it."
 
 
 @dataclass(frozen=True)
@@ -153,44 +151,15 @@ class Claim:
     region: str
     verdict: Verdict
     reason: str
-    ratio: Ratio
+    ratio: Estimate
     remedy: str = ""
+
+    def _ipython_display_(self) -> None:
+        """As a cell's last line it shows nothing: `study.judge` shows all claims."""
 
     @classmethod
     def of(cls, text: str, condition: Condition, published: str = "", note: str = "") -> "Claim":
         tested = condition.verdict != "not tested"
-        reason = f"{condition.reason} {note * tested}".strip()
+        reason = f"{condition.reason} {note if tested else ''}".strip()
         region, verdict = condition.region, condition.verdict
         return cls(text, published, region, verdict, reason, condition.ratio, condition.remedy)
-
-    @classmethod
-    def about(
-        cls,
-        text: str,
-        ratio: Ratio,
-        region: Region,
-        *,
-        of: str,
-        published: str = "",
-        needs: str = "both of its arms",
-        note: str = "",
-    ) -> "Claim":
-        """The first interface: `of` says what is divided by what, and `needs` what that takes."""
-        tested, (verdict, why) = f"{of}: {region}", region.judge(ratio)
-        condition = Condition(tested, verdict, f"{ratio}: {why}.", ratio)
-        untested = Condition.untested(tested, f"needs {needs}")
-        return cls.of(text, condition if ratio else untested, published, note)
-
-    @classmethod
-    def exact(
-        cls,
-        text: str,
-        holds: bool | None,
-        *,
-        seen: str,
-        published: str = "",
-        needs: str = "",
-        decided: bool = True,
-    ) -> "Claim":
-        """The first interface to `exactly`."""
-        return cls.of(text, exactly(holds, seen, needs=needs, decided=decided), published)

@@ -12,7 +12,8 @@ from pgstudy.words import counted, listed
 
 __all__ = ["Comparison", "triage", "worst_first"]
 
-DIFFERENT_ROWS = "different rows"
+SAME_ROWS, DIFFERENT_ROWS = "same rows", "different rows"
+PASSED, REGRESSION, UNDECIDED = "passed", "regression", "undecided"
 # The worst first, each as a sentence counts it.
 _KINDS = {
     "failed": "failed",
@@ -36,11 +37,15 @@ class Comparison:
     rows: str = ""
     # Why it failed when it was first tried.
     error: str = ""
+    # The share of the baseline's rows that the arm returned, if they may rightly differ.
+    recall: float | None = None
+    # The baseline's and the arm's.
+    times: tuple[Value, ...] = ()
 
     @property
     def fault(self) -> str:
         """What went wrong in any block, however good the others look."""
-        cell = self.ratio._cell
+        cell = self.ratio.cell
         if cell.at_least or cell.at_most or "timed out" in self.error:
             return "timed out"
         if self.error or cell.losses:
@@ -52,27 +57,39 @@ class Comparison:
         return self.fault or self.ratio.verdict(self.margin)
 
     @property
+    def gate(self) -> str:
+        """Only what is shown to be within the margin, or faster, has passed."""
+        if self.fault or (self.ratio.differs and self.ratio.mean > 1 + self.margin):
+            return REGRESSION
+        return PASSED if self.ratio.high <= 1 + self.margin else UNDECIDED
+
+    @property
     def is_regression(self) -> bool:
-        """Too few blocks for an interval rule none out, and so count as one."""
-        slower = self.ratio.differs and self.ratio.mean > 1 + self.margin
-        return bool(self.fault) or slower or not math.isfinite(self.ratio.high)
+        return self.gate == REGRESSION
 
     @property
     def key(self) -> tuple[str, str]:
         return self.query, self.arm
 
     def label(self, with_arm: bool) -> str:
-        return f"{self.query}: {self.arm}" if with_arm else self.query
+        name = f"{self.query}: {self.arm}" if with_arm else self.query
+        return (
+            f"{name} ({self.rows})"
+            if self.rows == DIFFERENT_ROWS or self.recall is not None
+            else name
+        )
 
     @property
     def sentence(self) -> str:
         parts = [self.error] if self.error else []
         if self.rows == DIFFERENT_ROWS:
             parts.append(f"{self.arm} and {self.baseline} gave different rows")
-        if self.ratio._cell.at_least and self.ratio._cell.at_most:
+        if self.ratio.cell.at_least and self.ratio.cell.at_most:
             parts = [f"it timed out on both {self.baseline} and {self.arm}"]
-        elif self.ratio:
+        elif self.ratio and self.rows != DIFFERENT_ROWS:
             parts.append(f"against {self.baseline}, {self.arm} is {self.ratio.change(self.margin)}")
+            if self.recall is not None:
+                parts[-1] += f", and returns {self.recall:.1%} of its rows"
         elif not parts:
             parts.append(
                 f"{self.arm} and {self.baseline} can't be compared, as {self.ratio.why_empty}"
@@ -82,13 +99,13 @@ class Comparison:
     def as_row(self) -> dict[str, Any]:
         """For a program to read."""
         ends = {"ratio": self.ratio.mean, "low": self.ratio.low, "high": self.ratio.high}
-        if self.ratio._cell.at_least and self.ratio._cell.at_most:
+        if self.ratio.cell.at_least and self.ratio.cell.at_most:
             ends = dict.fromkeys(ends, math.nan)
         return {
             **{"query": self.query, "arm": self.arm, "baseline": self.baseline},
             **{name: round(end, 5) if math.isfinite(end) else None for name, end in ends.items()},
             **{"blocks": self.ratio.blocks, "verdict": self.verdict, "rows": self.rows},
-            "regression": self.is_regression,
+            **{"regression": self.is_regression, "gate": self.gate, "recall": self.recall},
         }
 
 
@@ -107,6 +124,8 @@ def triage(comparisons: Sequence[Comparison]) -> str:
         return "".join(each.sentence for each in comparisons)
     counts = Counter(each.verdict.replace("not measured", "inconclusive") for each in comparisons)
     parts = [f"{counts[kind]} {words}" for kind, words in _KINDS.items() if counts[kind]]
+    recalls = [each.recall for each in comparisons if each.recall is not None]
+    caveat = f" The lowest recall is {min(recalls):.1%}." if recalls else ""
     unsure = [each.ratio.high for each in comparisons if each.verdict == "inconclusive"]
     if len(unsure) == counts["inconclusive"] > 0 and all(map(math.isfinite, unsure)):
         parts[-1] += f" (at worst {units.times(max(unsure))}× the time)"
@@ -116,7 +135,7 @@ def triage(comparisons: Sequence[Comparison]) -> str:
         parts.append(f"{'the rest' if parts else 'all'} within {rounded_up}")
     pairs = {(each.arm, each.baseline) for each in comparisons}
     if len(pairs) > 1:
-        return f"Of {len(comparisons)} comparisons with the baseline: {listed(parts)}."
+        return f"Of {len(comparisons)} comparisons with the baseline: {listed(parts)}.{caveat}"
     [(arm, baseline)] = pairs
     queries = counted(len(comparisons), "query", "queries")
-    return f"Of {queries} on {arm}, against {baseline}: {listed(parts)}."
+    return f"Of {queries} on {arm}, against {baseline}: {listed(parts)}.{caveat}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, pairwise
 from typing import Any
 
-from pgstudy.analysis import executed, plans, units
+from pgstudy.analysis import plan_work, plans, units
 from pgstudy.analysis.values import Value
 
 __all__ = ["findings", "picks"]
@@ -32,7 +32,9 @@ def findings(
         if shape := _shape(curve, x, margin, again):
             along = {at: (examined or {}).get((which, where, at), {}) for at in curve.labels(x)}
             tips = "".join(f"; {tip}" for tip in _tipping_points(along))
-            sentence = f"{where}{f', on {which}' * several}: by {name}, it is {shape}{tips}."
+            sentence = (
+                f"{where}{f', on {which}' if several else ''}: by {name}, it is {shape}{tips}."
+            )
             found.append((_spread(curve, x), sentence))
     steepest, *others = [sentence for _, sentence in sorted(found, reverse=True)] or [""]
     crossings = [
@@ -80,7 +82,7 @@ def _shape(line: Value, axis: str, margin: float, again: Value | None) -> str:
     if not gain.differs:
         return f"best at {best}, but when measured again, that and {worst} are {gain.change()}"
     said = f"best at {best}, {gain.change()} than at {worst}"
-    said += " when measured again" * bool(again)
+    said += " when measured again" if again else ""
     cost = judged.where(**{axis: near[0]}) / judged.where(**{axis: best})
     if len(near) == 1 or cost.within(margin).verdict == "not reproduced":
         return said
@@ -115,9 +117,9 @@ def _tipping_points(examined: Mapping[Any, Mapping[str, Any]]) -> Iterator[str]:
     found = [(label, facts["plans"][0]) for label, facts in examined.items() if facts.get("plans")]
     for (_, before), (label, after) in pairwise(found):
         if plans.difference(before, after):
-            yield f"the plan changes at {label}, to {executed.replacement(before, after)}"
+            yield f"the plan changes at {label}, to {plan_work.replacement(before, after)}"
             continue
-        for what, spills in (("sort", executed.sorted_on_disk), ("hash", executed.in_batches)):
+        for what, spills in (("sort", plan_work.sorted_on_disk), ("hash", plan_work.in_batches)):
             if bool(spills(before)) != bool(spills(after)):
                 how = "spills to disk" if spills(after) else "fits in memory"
                 yield f"the {what} {how} from {label} on"

@@ -11,7 +11,7 @@ Plan = Mapping[str, Any]
 _STRATEGIES = {"Hashed": "Hash", "Sorted": "Group", "Mixed": "Mixed"}
 
 
-def _describe(node: Plan) -> str:
+def describe(node: Plan) -> str:
     """Only what every release words alike. Aliases and conditions are printed differently."""
     name = node["Node Type"]
     if name in ("Aggregate", "SetOp"):
@@ -29,25 +29,23 @@ def _describe(node: Plan) -> str:
     return " ".join(filter(None, words))
 
 
-def _walk(node: Plan, depth: int = 0) -> Iterator[tuple[str, Plan]]:
-    yield "  " * depth + _describe(node), node
+def walk(node: Plan, depth: int = 0) -> Iterator[tuple[str, Plan]]:
+    yield "  " * depth + describe(node), node
     for child in node.get("Plans", ()):
-        yield from _walk(child, depth + 1)
+        yield from walk(child, depth + 1)
 
 
-def _shape(plan: Plan) -> list[str]:
+def shape(plan: Plan) -> list[str]:
     if "Text" in plan:  # before 9.0
         return [re.sub(r"\s+\(cost=.*", "", line) for line in plan["Text"] if "(cost=" in line]
-    return [line for line, _ in _walk(plan["Plan"])]
+    return [line for line, _ in walk(plan["Plan"])]
 
 
 def text(plan: Plan) -> str:
     """A plan from `pg.explain` as an indented tree, with its estimated rows."""
     if "Text" in plan:
         return "\n".join(plan["Text"])
-    return "\n".join(
-        f"{line}  (rows={node.get('Plan Rows')})" for line, node in _walk(plan["Plan"])
-    )
+    return "\n".join(f"{line}  (rows={node.get('Plan Rows')})" for line, node in walk(plan["Plan"]))
 
 
 def _comparable(before: Plan, after: Plan) -> bool:
@@ -67,7 +65,7 @@ def difference(before: Plan | None, after: Plan | None) -> str:
     """The two shapes as one tree, with - and + at the nodes that differ. Empty if none does."""
     if not before or not after or not _comparable(before, after):
         return ""
-    old, new = _shape(before), _shape(after)
+    old, new = shape(before), shape(after)
     if old == new:
         return ""
     # A node that only moved deeper is the same node, unless depth is all that differs.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgstudy.analysis import series, units, values
+from pgstudy.analysis import units, values
 from pgstudy.analysis.cell import TIMED_OUT, Point, combined
 from pgstudy.analysis.grid import Key
-from pgstudy.analysis.ratios import Ratio
 from pgstudy.analysis.values import Value
 from pgstudy.errors import InputError, suggest
+from pgstudy.store import runs
 from pgstudy.store.database import Store
+from pgstudy.store.runs import Run
 
 # Always there as columns, so that a figure's code runs on a system that can't count them.
 USUAL_METRICS = ("user_s", "system_s", "read_bytes", "write_bytes", "wal_bytes")
@@ -46,7 +47,7 @@ class Results:
     def __init__(
         self,
         store: Store,
-        run_id: str,
+        run: Run,
         name: str,
         axes: Mapping[str, Collection[Any]],
         *,
@@ -54,31 +55,32 @@ class Results:
     ) -> None:
         """`axes` has the names that each axis could have in some run of the study."""
         self.name = name
-        self._possible = {axis: frozenset(names) for axis, names in axes.items()}
-        self._survey = survey
+        self.possible = {axis: frozenset(names) for axis, names in axes.items()}
+        self.is_survey = survey
         self._store = store
-        self._run_id = run_id
-        self._axes = list(axes)
+        self._run = run
+        self.axes = list(axes)
 
     def _read(self, table: str, order: str) -> pd.DataFrame:
         """The table's rows, with a column for each axis, in the order of the grid."""
         with self._store.reading() as database:
             rows = database.execute(
-                f"""SELECT t.* EXCLUDE (run_id, experiment) FROM {table} t
+                f"""SELECT t.* EXCLUDE (run_id, experiment) FROM {self._run.public_rows(table)} t
                     LEFT JOIN (SELECT unnest(list) AS arm, generate_subscripts(list, 1) AS place
-                               FROM (SELECT from_json(arms, '["VARCHAR"]') AS list FROM experiments
+                               FROM (SELECT from_json(arms, '["VARCHAR"]') AS list
+                                     FROM {self._run.public_rows("experiments")}
                                      WHERE run_id = $1 AND experiment = $2)) grid
                       ON grid.arm = t.arm::VARCHAR
                     WHERE run_id = $1 AND experiment = $2 ORDER BY place, {order}""",
-                [self._run_id, self.name],
+                [self._run.run_id, self.name],
             ).df()
         arms = _parsed(rows["arm"])
         # A stored run may have axes that the notebook has renamed since. They keep their order.
-        if arms and len(arms[0]) == len(self._axes) and arms[0].keys() != set(self._axes):
-            arms = [dict(zip(self._axes, arm.values(), strict=True)) for arm in arms]
-        axes = pd.DataFrame(arms, columns=self._axes, index=rows.index)
+        if arms and len(arms[0]) == len(self.axes) and arms[0].keys() != set(self.axes):
+            arms = [dict(zip(self.axes, arm.values(), strict=True)) for arm in arms]
+        axes = pd.DataFrame(arms, columns=self.axes, index=rows.index)
         rows = rows.rename(columns={"version": "release"}).assign(arm_key=rows["arm"])
-        rows = rows.drop(columns={"arm"} & set(self._axes))
+        rows = rows.drop(columns={"arm"} & set(self.axes))
         return axes.drop(columns=rows.columns, errors="ignore").join(rows)
 
     @cached_property
@@ -93,21 +95,21 @@ class Results:
         return self._read("facts", "block, ordinal")
 
     @cached_property
-    def _trials(self) -> pd.DataFrame:
+    def trials(self) -> pd.DataFrame:
         return self._read("trials", "block")
 
     @cached_property
-    def _plan(self) -> dict[str, Any]:
+    def plan(self) -> dict[str, Any]:
         """The number of `arms` and `blocks` that were asked for, and why it `stopped` early."""
         return self._store.select(
             "SELECT json_array_length(arms) AS arms, blocks, stopped, workload FROM experiments"
             " WHERE run_id = ? AND experiment = ?",
-            [self._run_id, self.name],
+            [self._run.run_id, self.name],
         )[0]
 
     def __bool__(self) -> bool:
         """Whether this run has any trial of the experiment."""
-        return not self._trials.empty
+        return not self.trials.empty
 
     @property
     def seconds(self) -> Value:
@@ -119,17 +121,17 @@ class Results:
 
         An `optional` one is empty when no sample has it. Any other is then taken for a typo.
         """
-        samples, trials = self._samples, self._trials
+        samples, trials = self._samples, self.trials
         # Only when every arm has run to its end is it known which steps and metrics there are.
         whole = (
             bool(self)
-            and trials["arm_key"][trials["status"] == "ok"].nunique() == self._plan["arms"]
+            and trials["arm_key"][trials["status"] == "ok"].nunique() == self.plan["arms"]
         )
         all_ok = whole and len(samples) and (samples["status"] == "ok").all()
         if all_ok and not optional and name not in (*samples, *OPTIONAL_METRICS):
             raise InputError(f"No sample has the metric {name!r}. {suggest(name, samples)}")
         steps = {"step": frozenset(samples["step"])} if whole else {}
-        found = self._value(self.samples(name), name, unit, self._unmeasured())
+        found = value_of(self.samples(name), name, self.axes, unit, self._unmeasured())
         reasons = trials["reason"].dropna()
         lacks = (
             f"no sample has {name}"
@@ -140,68 +142,48 @@ class Results:
         )
         return replace(
             found,
-            _possible=self._possible | steps,
-            _lacks="" if found._cells else lacks,
-            _block_s=self.block_seconds,
-            _survey=self._survey,
+            possible=self.possible | steps,
+            lacks="" if found.cells else lacks,
+            block_s=self.block_seconds,
+            is_survey=self.is_survey,
         )
+
+    @property
+    def blocks(self) -> int:
+        return int(self.trials["block"].nunique())
 
     @property
     def block_seconds(self) -> float:
         """How long a block took, with its servers' starts."""
-        return float(self._trials["seconds"].sum() / max(1, self._trials["block"].nunique()))
+        return float(self.trials["seconds"].sum() / max(1, self.blocks))
 
     @property
     def stopped(self) -> str:
         """Why the experiment ended before its last block, if it did."""
-        return (self and self._plan["stopped"]) or ""
-
-    def _value(
-        self,
-        samples: pd.DataFrame,
-        metric: str,
-        unit_name: str | None = None,
-        unmeasured: Iterator[tuple[Key, int, Point]] | None = None,
-    ) -> Value:
-        unit, factor = (units.BY_NAME[unit_name], 1) if unit_name else units.of_metric(metric)
-        points: dict[tuple[Key, int], Point] = {}
-        rows = samples.reindex(columns=[*self._axes, "step", "block", "status", "group", "drift"])
-        numbers = pd.to_numeric(samples[metric]).astype(float) * factor
-        for (*key, block, status, group, drift), number in zip(
-            rows.itertuples(index=False, name=None), numbers.tolist(), strict=True
-        ):
-            at = tuple(key), block
-            point: Point | None
-            if status == "error":
-                point = Point(lost="a failure")
-            elif math.isnan(number):
-                point = Point(lost="a timeout") if status == "timeout" else None
-            else:
-                power = {"seconds": 1, "tps": -1}.get(metric, 0) * (drift == drift)
-                point = Point(number / drift**power, at_least=TIMED_OUT * (status == "timeout"))
-            if point and at not in points:
-                points[at] = point
-            elif point and (group != group or point.lost):
-                # A step that a trial repeats counts in sum. A baseline in several groups doesn't.
-                points[at] = combined(points[at], point, "+")
-        for key, block, point in unmeasured or ():
-            points.setdefault((key, block), point)
-        found = ((key, block, point) for (key, block), point in points.items())
-        name = "time" if metric == "seconds" else metric
-        return values.of_rows([*self._axes, "step"], found, unit, name)
+        return (self and self.plan["stopped"]) or ""
 
     def _unmeasured(self) -> Iterator[tuple[Key, int, Point]]:
         """The steps that trials never reached, as they crashed or were skipped."""
-        samples, trials = self._samples, self._trials
+        samples, trials = self._samples, self.trials
         for trial in trials[trials["status"] != "ok"].to_dict("records"):
             own = samples["step"][samples["arm_key"] == trial["arm_key"]]
             lost = "a failure" if trial["status"] == "error" else f"a skip ({trial['reason']})"
             for step in (own if len(own) else samples["step"]).unique():
                 yield (
-                    (*(trial[axis] for axis in self._axes), step),
+                    (*(trial[axis] for axis in self.axes), step),
                     trial["block"],
                     Point(lost=lost),
                 )
+
+    def executions(self, arm_key: str, block: int, step: str) -> list[dict[str, Any]]:
+        """A sample's rounds, each with its `round`, its `place` and the `times` in it."""
+        query = """SELECT round, place, slices.seconds::DOUBLE[] AS times
+            FROM slices JOIN samples USING (run_id, experiment, block, arm, ordinal)
+            WHERE (run_id, experiment, block, arm::VARCHAR, step) = (?, ?, ?, ?, ?)
+            ORDER BY round"""
+        # A page must not freeze while another program holds the store.
+        store = Store(self._store.folder, patience_s=1)
+        return store.select(query, [self._run.run_id, self.name, block, arm_key, step])
 
     def samples(self, *metrics: str, **where: Any) -> pd.DataFrame:
         """One row per timed step, with a column for each axis and metric.
@@ -216,44 +198,47 @@ class Results:
         """The facts of that name: the axes, `block`, and `value` or else the named fields."""
         rows = self._facts[_matches(self._facts, {"name": name, **where})]
         values = _parsed(rows["value"])
-        rows = rows[[*self._axes, "block"]].reset_index(drop=True)
+        rows = rows[[*self.axes, "block"]].reset_index(drop=True)
         if fields:
             return rows.join(pd.DataFrame(values, columns=list(fields)))
         return rows.assign(value=pd.Series(values, dtype=object))
 
-    # The first interface, with a pandas series in place of a `Value`.
 
-    def per_block(self, metric: str = "seconds", **where: Any) -> pd.Series:
-        """One arm's value in each block: of one `step`, or summed over several.
-
-        A block that lacks a step or has an invalid one has no value. Timeouts count at their
-        lower bound, which any ratio of the series takes into account.
-        """
-        rows = self.samples(metric, **where)
-        if rows["arm_key"].nunique() > 1:
-            raise ValueError(
-                f"{where} matches several arms. Give a value for each of {self._axes}."
-            )
-        steps = where.get("step")
-        wanted = steps if isinstance(steps, list | tuple) else list(rows["step"].unique())
-        return series.as_series(self._value(rows, metric, "count").where(step=wanted).total())
-
-    def ratio(
-        self,
-        numerator: Mapping[str, Any],
-        denominator: Mapping[str, Any],
-        metric: str = "seconds",
-        **both: Any,
-    ) -> Ratio:
-        """One arm or step over another, paired by block. Keywords apply to both sides."""
-        return series.ratio(
-            self.per_block(metric, **{**both, **numerator}),
-            self.per_block(metric, **{**both, **denominator}),
-        )
-
-    def mean(self, metric: str = "seconds", **where: Any) -> float:
-        """The geometric mean over blocks (the plain mean if any is zero), or else NaN."""
-        return series.mean_of(self.per_block(metric, **where)).estimate
+def value_of(
+    samples: pd.DataFrame,
+    metric: str,
+    axes: Sequence[str],
+    unit_name: str | None = None,
+    unmeasured: Iterable[tuple[Key, int, Point]] = (),
+) -> Value:
+    """A column of `Results.samples`, by these axes and the step."""
+    unit, factor = (units.BY_NAME[unit_name], 1) if unit_name else units.of_metric(metric)
+    points: dict[tuple[Key, int], Point] = {}
+    rows = samples.reindex(columns=[*axes, "step", "block", "status", "group", "drift"])
+    numbers = pd.to_numeric(samples[metric]).astype(float) * factor
+    # Arms that ran in separate groups are compared through the baseline, which ran in each.
+    numbers /= rows.pop("drift").fillna(1) ** {"seconds": 1, "tps": -1}.get(metric, 0)
+    for (*key, block, status, group), number in zip(
+        rows.itertuples(index=False, name=None), numbers.tolist(), strict=True
+    ):
+        at = tuple(key), block
+        if status == "error":
+            point = Point(lost="a failure")
+        elif not math.isnan(number):
+            point = Point(number, at_least=TIMED_OUT if status == "timeout" else "")
+        elif status == "timeout":
+            point = Point(lost="a timeout")
+        else:
+            continue
+        if at not in points:
+            points[at] = point
+        elif math.isnan(group) or point.lost:
+            # A step that a trial repeats counts in sum. A baseline in several groups doesn't.
+            points[at] = combined(points[at], point, "+")
+    for key, block, point in unmeasured:
+        points.setdefault((key, block), point)
+    found = ((key, block, point) for (key, block), point in points.items())
+    return values.of_rows([*axes, "step"], found, unit, "time" if metric == "seconds" else metric)
 
 
 def _axes_of(arms: str) -> dict[str, list[Any]]:
@@ -262,7 +247,6 @@ def _axes_of(arms: str) -> dict[str, list[Any]]:
 
 
 def of_run(store: Store, run_id: str) -> list[Results]:
-    experiments = store.select(
-        "SELECT experiment, arms FROM experiments WHERE run_id = ? ORDER BY ordinal", [run_id]
-    )
-    return [Results(store, run_id, row["experiment"], _axes_of(row["arms"])) for row in experiments]
+    run = runs.find(store, run_id)
+    experiments = store.select(f"FROM {run.public_rows('experiments')} ORDER BY ordinal")
+    return [Results(store, run, row["experiment"], _axes_of(row["arms"])) for row in experiments]

@@ -40,4 +40,4 @@ def why_absent(axis: str, wanted: Any, chosen: Mapping[str, Any]) -> str:
         return f"this run has no {axis} that fits"
     among = [label(name, value) for name, value in chosen.items() if not isinstance(value, list)]
     what = label(axis, wanted) if isinstance(wanted, bool) else f"{axis} {wanted}"
-    return f"this run has no sample with {what}" + f" for {', '.join(among)}" * bool(among)
+    return f"this run has no sample with {what}" + (f" for {', '.join(among)}" if among else "")

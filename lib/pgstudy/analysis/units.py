@@ -74,7 +74,17 @@ RATE = Unit("per second", lambda value: f"{number(value)}/s")
 COUNT = Unit("count", count, "more", "fewer")
 SHARE = Unit("share", percent)
 RATIO = Unit("ratio", lambda value: f"{times(value)}×")
+WITHOUT_DIMENSION = (RATIO, SHARE)
 BY_NAME = {"seconds": SECONDS, "bytes": BYTES, "rate": RATE, "count": COUNT, "share": SHARE}
+
+
+def of_quotient(above: Unit, below: Unit) -> Unit:
+    if above is below or (above in WITHOUT_DIMENSION and below in WITHOUT_DIMENSION):
+        return RATIO
+    if below is SECONDS:
+        return RATE
+    # Seconds for each row are still seconds. Rows for each byte are a plain number.
+    return above if below in (COUNT, *WITHOUT_DIMENSION) and above is not RATIO else COUNT
 
 
 def of_metric(name: str) -> tuple[Unit, float]:

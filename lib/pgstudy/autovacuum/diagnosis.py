@@ -58,8 +58,8 @@ def _held_back(table: str, vacuums: pd.DataFrame) -> Iterator[Found]:
     said = f"{len(held):,} of its {len(vacuums):,} vacuums {did}, while up to {most:,.0f} dead rows"
     said += " were not yet removable"
     for cutoff, count in stuck.items():
-        said += f", and the oldest xmin stood at {cutoff:.0f}" + f" in {count:,}" * (
-            count < len(held)
+        said += f", and the oldest xmin stood at {cutoff:.0f}" + (
+            f" in {count:,}" if count < len(held) else ""
         )
     if last.name in held.index:
         said += ". It was still so at the last one."
@@ -134,7 +134,7 @@ def _busy(frame: pd.DataFrame, server: Server) -> Iterator[Found]:
     if busy_s >= max(LEAST_SECONDS, span_s / 2):
         said = f"{workers} workers ran at once for {busy_s / span_s:.0%} of {span_s:,.0f} s."
         assumed = f" That assumes autovacuum_max_workers is {workers}; give yours if it differs."
-        yield Cause.BUSY, WHOLE_SERVER, busy_s, said + assumed * (not given)
+        yield Cause.BUSY, WHOLE_SERVER, busy_s, said + (assumed if not given else "")
 
 
 def _wraparound(frame: pd.DataFrame, events: Sequence[Event]) -> Iterator[Found]:

@@ -162,9 +162,10 @@ def findings(frame: pd.DataFrame) -> list[str]:
     )
     parts = causes(frame).sum().sort_values(ascending=False)
     shares = [f"{cause} {s / gap:.0%}" for cause, s in parts.items() if s / gap >= 0.02]
-    middle = " I/O wait is taken at the middle of its bounds." * bool(most > least)
-    assumed = f" The estimate assumes {server_of(frame).assumption}."
-    assumed *= bool(parts[ESTIMATED] / gap >= 0.02)
+    middle = " I/O wait is taken at the middle of its bounds." if most > least else ""
+    assumed = ""
+    if parts[ESTIMATED] / gap >= 0.02:
+        assumed = f" The estimate assumes {server_of(frame).assumption}."
     said.append(f"The likely shares of the gap: {', '.join(shares)}.{middle}{assumed}")
     tables = by_table(frame)
     if len(tables) > 1:

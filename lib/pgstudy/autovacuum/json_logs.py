@@ -130,7 +130,7 @@ def _messages(value: Any, time: str) -> Iterator[_Message]:
     text = next((value[key] for key in TEXT_KEYS if isinstance(value.get(key), str)), "")
     if severity := value.get("error_severity"):
         context = value.get("context") if severity == "ERROR" else None
-        yield _Message(time, f"{severity}:  {text}" + f"\nCONTEXT:  {context}" * bool(context))
+        yield _Message(time, f"{severity}:  {text}" + (f"\nCONTEXT:  {context}" if context else ""))
     elif _RECORD.match(text):  # a container's log of a server that logs JSON
         yield from _messages(list(_line_values([text])), time)
     elif text:

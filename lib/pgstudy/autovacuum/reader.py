@@ -142,7 +142,7 @@ def read(names: Iterable[str]) -> Reading:
         reading.totals.append(f"No entry could be read in {unread} of the {len(files)} files.")
     if empty:
         reading.totals.append(f"There is no entry in {len(empty)} of the {len(files)} files.")
-        named = ", ".join(empty[:5]) + f" and {len(empty) - 5} more" * (len(empty) > 5)
+        named = ", ".join(empty[:5]) + (f" and {len(empty) - 5} more" if len(empty) > 5 else "")
         reading.warnings.append(f"There is no autovacuum entry in {named}. {WHY_NONE}")
     if not _found(reading):
         raise InputError(" ".join(reading.warnings))

@@ -53,7 +53,7 @@ _SETTINGS = "SELECT name, setting, unit FROM pg_settings WHERE name ~ '{}';"
 def confirming_query(cause: Cause, table: str | None, server: Server) -> str:
     # The log leaves names unquoted, so the whole name is compared as text.
     literal = (table or "").replace("\\", "\\\\").replace("'", "''")
-    literal = "E" * ("\\" in literal) + f"'{literal}'"
+    literal = ("E" if "\\" in literal else "") + f"'{literal}'"
     is_table = (
         f"{literal}\n  IN (relname::text, concat_ws('.', current_database(), schemaname, relname))"
     )
@@ -78,8 +78,12 @@ def remedy(cause: Cause, server: Server, *, held_back: bool) -> str:
     cap = (
         " Up to release 16, a dead row takes 6 bytes and at most 1 GB is used: past 178 million "
         "dead rows, lower the table's autovacuum_vacuum_scale_factor."
-    ) * (server.oldest < 17)
-    first = "First end what holds cleanup back, which makes much of this work. " * held_back
+        if server.oldest < 17
+        else ""
+    )
+    first = (
+        "First end what holds cleanup back, which makes much of this work. " if held_back else ""
+    )
     return {
         Cause.HELD_BACK: "Find what holds the oldest snapshot: a long transaction, a replication "
         "slot, a standby's feedback or a prepared transaction. End or drop it. No vacuum can "

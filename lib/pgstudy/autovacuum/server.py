@@ -25,7 +25,11 @@ def checked(settings: Mapping[str, object]) -> dict[str, float]:
     for given, value in settings.items():
         if (name := given.strip().lower()) not in SETTINGS:
             raise InputError(f"The setting {given!r} plays no part here. {suggest(name, SETTINGS)}")
-        units = "us|ms|s|" if name.endswith("delay") else r"\.\d+|" * (name == "server_version")
+        units = (
+            "us|ms|s|"
+            if name.endswith("delay")
+            else (r"\.\d+|" if name == "server_version" else "")
+        )
         parts = re.fullmatch(
             rf"(-1(?:\.0)?|\d+(?:\.\d+)?) *({units})", str(value).strip(" '").lower()
         )
@@ -74,7 +78,9 @@ class Server:
             return f"release {self.oldest:g} or later" if self.oldest > OLDEST else "any release"
         if self.oldest == OLDEST:
             return f"release {self.newest:g} or earlier"
-        return f"release {self.oldest:g}" + f" to {self.newest:g}" * (self.newest > self.oldest)
+        return f"release {self.oldest:g}" + (
+            f" to {self.newest:g}" if self.newest > self.oldest else ""
+        )
 
     def has(self, since: float, text: str) -> str:
         """The text, if the server is surely new enough for it."""

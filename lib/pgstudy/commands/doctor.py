@@ -8,7 +8,7 @@ import psutil
 
 from pgstudy import workbench
 from pgstudy.errors import StudyError
-from pgstudy.host import cache, counters, machine, profiler, programs, turns
+from pgstudy.host import cache, counters, machine, machine_lock, profiler, programs
 from pgstudy.postgres import releases
 from pgstudy.present import to_text
 from pgstudy.store import runs
@@ -104,7 +104,7 @@ def _load() -> Iterator[Finding]:
         f"The hypervisor takes {steal:.0f}% of the CPUs.",
         "Use more blocks, or dedicated cores.",
     )
-    other = turns.holder()
+    other = machine_lock.holder()
     yield Finding(
         not other,
         f"The machine is taken by {other}." if other else "No study is measuring.",

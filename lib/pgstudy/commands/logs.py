@@ -58,7 +58,7 @@ def _summary(reading: reader.Reading, settings: Mapping[str, str]) -> Iterator[B
         yield Paragraph(f"{number}. {capitalised(cause)}")
         shown, more = same[:TABLES_FOR_A_CAUSE], len(same[TABLES_FOR_A_CAUSE:])
         items = [f"{each.table}: {each.evidence}" for each in shown]
-        yield Bullets(items + [f"And {counted(more, 'more table')}."] * bool(more))
+        yield Bullets(items + ([f"And {counted(more, 'more table')}."] if more else []))
         yield Code(same[0].confirm, "sql", "To confirm it, on the server:")
         yield Paragraph(f"Remedy: {same[0].remedy}")
     if diagnoses:

@@ -20,7 +20,7 @@ from nbclient.exceptions import DeadKernelError
 from papermill.execute import remove_error_markers
 
 from pgstudy import workbench
-from pgstudy.errors import CheckFailed, InputError, RunError, StudyError
+from pgstudy.errors import CheckFailed, CheckUndecided, InputError, RunError, StudyError
 from pgstudy.present import to_html
 from pgstudy.present.article import Article
 from pgstudy.present.blocks import Prose
@@ -107,7 +107,7 @@ def _fit_to_share(executed: Any, run_id: str) -> Any:
     return executed
 
 
-def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
+def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, CheckFailed | None]:
     """The executed notebook, and the reason if it ended by `study.fail`."""
     with (
         tempfile.TemporaryDirectory(prefix="pgstudy-", dir="/tmp") as folder,
@@ -116,7 +116,7 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
         # Under plain names, since papermill reads braces in a path as fields to fill in.
         source, output = Path(folder, "study.ipynb"), Path(folder, "report.ipynb")
         shutil.copyfile(notebook, source)
-        failure = ""
+        failure = None
         try:
             papermill.execute_notebook(
                 source,
@@ -133,9 +133,10 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, str]:
                 extra_arguments=["--HistoryManager.enabled=False", "--log-level=CRITICAL"],
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename != CheckFailed.__name__:
+            checks = {kind.__name__: kind for kind in (CheckFailed, CheckUndecided)}
+            if error.ename not in checks:
                 raise _as_ours(error, notebook) from None
-            failure = error.evalue
+            failure = checks[error.ename](error.evalue)
         except DeadKernelError:
             kernel_log.seek(0)
             last_words = kernel_log.read()[-1000:]

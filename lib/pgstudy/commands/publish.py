@@ -54,13 +54,12 @@ def _compressed(name: str, content: bytes) -> tuple[str, bytes]:
 
 def _notebook_of(run: Run) -> Path:
     """The notebook that ran; but for a bundled one, the copy that a writer has made to edit."""
-    own = workbench.root() / "notebooks" / f"{run.study}.ipynb"
-    used = Path(run.locations.get(workbench.NOTEBOOK_LABEL, own))
-    if used.is_file() and used != workbench.BUNDLED / "notebooks" / own.name:
+    used = Path(run.locations.get(workbench.NOTEBOOK_LABEL, ""))
+    if used.is_file() and used.parent != workbench.BUNDLED / "notebooks":
         return used
     if run.study not in workbench.known_notebooks():
         raise InputError(f"The notebook of {run.study} is not here. Name it with --notebook.")
-    return workbench.notebook(run.study)
+    return workbench.suiting(workbench.notebook(run.study), run.parameters)
 
 
 def _digest(content: bytes) -> str:

@@ -59,7 +59,9 @@ def _why_unusable(executed: Executed) -> str:
         return "that are no queries (transaction control, DDL, COPY, SET and so on)"
     if any(token.kind == "open" for token in lexer.tokens(sql)):
         return "that are cut off"
-    return "about the catalogs" * bool(re.search(r"(?i)\b(pg_catalog|information_schema)\.", sql))
+    return (
+        "about the catalogs" if re.search(r"(?i)\b(pg_catalog|information_schema)\.", sql) else ""
+    )
 
 
 def _grouped(files: Sequence[str]) -> tuple[dict[str, _Group], Counter[str]]:

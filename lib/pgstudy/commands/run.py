@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pgstudy import workbench
-from pgstudy.errors import RunError
-from pgstudy.parameters import files, presets
-from pgstudy.parameters.declaration import CONTROLS, NEW_RUN, Declaration
+from pgstudy.parameters import files
+from pgstudy.parameters.declaration import Declaration
 from pgstudy.parameters.locators import Checker
-from pgstudy.progress import say
+from pgstudy.parameters.resolving import resolve
 from pgstudy.store import runs
 from pgstudy.store.database import Store
 
@@ -23,31 +22,30 @@ def run(
     notebook = workbench.notebook(study)
     declaration = Declaration.of_notebook(notebook)
     given = (files.read(file) if file else {}) | _typed(declaration, pairs)
+    presets = workbench.presets(notebook, notebook.stem)
+    if declaration.study and not presets:
+        presets = workbench.presets(notebook, declaration.study)
+    # A file alone starts from the notebook's defaults, as it does with plain papermill.
+    usual = DEFAULT_PRESET if not file and DEFAULT_PRESET in presets else ""
     if declaration.has_preset:
         preset = str(given.pop("preset", "")) or preset
-    # A file alone starts from the notebook's defaults, as it does with plain papermill.
-    usual = DEFAULT_PRESET if not file and DEFAULT_PRESET in workbench.presets(notebook) else None
-    base = presets.read(notebook, preset or usual or presets.NONE, declaration)
-    base = {name: value for name, value in base.items() if name not in given}
-    values = base | given
-    declaration.require_known(values)
-    controls = declaration.check(
-        {name: values.pop(name) for name in CONTROLS if name in values}, None
-    )
-    if controls.get("run", "") not in ("", NEW_RUN) or controls.get("render_only"):
-        if ignored := [name for name in given if name not in CONTROLS]:
-            say(f"A stored run keeps its own parameters, so {', '.join(ignored)} will be ignored.")
-        stored = runs.find(Store(), controls.get("run") or "latest", declaration.study)
-        run_id, parameters = stored.run_id, controls | {"run": stored.run_id}
+        declaration = declaration.with_default("preset", "")
+    asked = resolve(declaration, given, presets, preset or usual)
+    if asked.stored_run:
+        stored = runs.find(Store(), asked.stored_run, declaration.study)
+        run_id, values = stored.run_id, stored.parameters
+        parameters = asked.controls | {"run": run_id}
+        if stored.study != (declaration.study or stored.study):
+            notebook = workbench.notebook(stored.study)
     else:
         checker = Checker([workbench.root(), *([file.resolve().parent] if file else [])])
-        defaults = {k: v for k, v in declaration.defaults().items() if k not in CONTROLS}
-        values |= presets.on_offer_only({k: v for k, v in base.items() if k in values}, declaration)
-        run_id, parameters = runs.new_id(), declaration.check(defaults | values, checker) | controls
+        run_id, values = runs.new_id(), declaration.check(asked.values, checker)
+        parameters = values | asked.controls
         os.environ[workbench.RUN_ID_VARIABLE] = run_id
-        os.environ[workbench.NOTEBOOK_VARIABLE] = str(notebook)
         if file:
             os.environ[workbench.QUESTION_FOLDER_VARIABLE] = str(file.resolve().parent)
+    notebook = workbench.suiting(notebook, values)
+    os.environ[workbench.NOTEBOOK_VARIABLE] = str(notebook)
 
     from pgstudy.commands import notebooks  # slow, so bad input is refused before it
 
@@ -55,7 +53,7 @@ def run(
     print(article.findings_as_text(), end="\n\n")
     print(report)
     if article.failure:
-        raise RunError(article.failure)
+        raise article.failure
 
 
 def _typed(declaration: Declaration, pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from pgstudy import workbench
 from pgstudy.errors import InputError
 from pgstudy.host import machine
 
-Part = Literal["releases", "downloads", "fixtures", "datasets", "scratch"]
+Part = Literal["releases", "downloads", "builds", "fixtures", "datasets", "scratch"]
 # Left free for WAL, logs and the rest of the machine.
 RESERVE_MB = 200
 # The Cache Directory Tagging Specification's mark: backups skip the folder, and `clean` knows it.

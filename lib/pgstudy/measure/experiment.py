@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgstudy import arms
-from pgstudy.arms import Arm
+from pgstudy.arms import Combination
 from pgstudy.errors import InputError
-from pgstudy.measure import rounds
-from pgstudy.measure.rig import Rig
+from pgstudy.measure import trials_together
 from pgstudy.measure.trial import Trial, outcome_of, rows_of
+from pgstudy.measure.workspace import Workspace
 from pgstudy.store.journal import Change
 
 
@@ -22,7 +22,7 @@ class Design:
 
     name: str
     function: Callable[..., Any]
-    arms: list[Arm]
+    arms: list[Combination]
     blocks: int
     compared: Sequence[str] = ()
     rounds_s: float = 0
@@ -35,7 +35,7 @@ class Design:
             )
 
     @property
-    def sets(self) -> list[list[Arm]]:
+    def sets(self) -> list[list[Combination]]:
         return arms.in_sets(self.arms, self.compared)
 
     @property
@@ -57,7 +57,7 @@ class Experiment:
         return f"the experiment {self.design.name} of run {self.run_id}"
 
     def run_block(
-        self, rig: Rig, block: int, done: Container[tuple[int, str]] = ()
+        self, workspace: Workspace, block: int, done: Container[tuple[int, str]] = ()
     ) -> Iterator[list[Change]]:
         """Run the block's trials that are not done. Those of the same rounds end together."""
         design, sets = self.design, self.design.sets
@@ -66,25 +66,25 @@ class Experiment:
             if not design.rounds_s:
                 for arm in arms.in_block_order(sets[number], self.seed, name, block):
                     if (block, arms.key(arm)) not in done:
-                        yield self._alone(rig, arm, block)
+                        yield self._alone(workspace, arm, block)
             elif (block, arms.key(sets[number][0])) not in done:
-                started, seed = rig.clock(), f"{self.seed} {name} {block}"
-                trials = rounds.run_together(
-                    rig, design.function, sets[number], block, design.rounds_s, seed
+                started, seed = workspace.clock(), f"{self.seed} {name} {block}"
+                trials = trials_together.run(
+                    workspace, design.function, sets[number], block, design.rounds_s, seed
                 )
-                yield self._changes(trials, rig.clock() - started)
+                yield self._changes(trials, workspace.clock() - started)
 
-    def _alone(self, rig: Rig, arm: Arm, block: int) -> list[Change]:
-        trial, started = Trial(rig, block, arms.key(arm)), rig.clock()
+    def _alone(self, workspace: Workspace, arm: Combination, block: int) -> list[Change]:
+        trial, started = Trial(workspace, block, arms.key(arm)), workspace.clock()
         with outcome_of(trial):
             self.design.function(trial, **arm)
-        return self._changes([trial], rig.clock() - started)
+        return self._changes([trial], workspace.clock() - started)
 
     def _changes(self, trials: list[Trial], seconds: float) -> list[Change]:
         changes = []
-        for arm in dict.fromkeys(trial._arm for trial in trials):
+        for arm in dict.fromkeys(trial.arm for trial in trials):
             key = {"run_id": self.run_id, "experiment": self.design.name}
-            own = [trial for trial in trials if trial._arm == arm]
+            own = [trial for trial in trials if trial.arm == arm]
             place = key | {"block": own[0].block, "arm": arm}
             changes.append(Change(place, rows_of(own, seconds / len(trials), place)))
         return changes

@@ -7,9 +7,9 @@ from typing import Any
 
 from pgstudy.errors import InputError, RunError
 from pgstudy.measure.experiment import Experiment
-from pgstudy.measure.opening import this_machine
-from pgstudy.measure.rig import machine_to_ourselves
-from pgstudy.measure.stopping import Tally
+from pgstudy.measure.run_start import this_machine
+from pgstudy.measure.stopping import StoppingRule
+from pgstudy.measure.workspace import machine_to_ourselves
 from pgstudy.progress import say
 from pgstudy.store.journal import Change
 
@@ -35,16 +35,16 @@ def connect(address: str) -> Any:
 
 def _run_block(experiment: Experiment, block: int) -> list[Change]:
     """On a worker. The machine's turn keeps two workers of one machine apart."""
-    with machine_to_ourselves(experiment.purpose, experiment.locations) as rig:
-        return [this_machine(experiment.run_id), *chain(*experiment.run_block(rig, block))]
+    with machine_to_ourselves(experiment.purpose, experiment.locations) as workspace:
+        return [this_machine(experiment.run_id), *chain(*experiment.run_block(workspace, block))]
 
 
 def run_blocks(
-    experiment: Experiment, tally: Tally, address: str
+    experiment: Experiment, stopping: StoppingRule, address: str
 ) -> Generator[list[Change], None, None]:
     """Yield each whole block as it ends. Dask runs a lost worker's block again elsewhere."""
     blocks = range(1, experiment.design.most_blocks + 1)
-    waiting = [block for block in blocks if not tally.has_block(block)]
+    waiting = [block for block in blocks if not stopping.has_block(block)]
     with connect(address) as client:
         from distributed import KilledWorker, wait
 
@@ -54,7 +54,7 @@ def run_blocks(
         while True:
             # One block per worker, so that stopping early wastes little.
             while waiting and len(running) < max(1, len(client.nthreads())):
-                if tally.reason_to_stop():
+                if stopping.reason_to_stop():
                     waiting.clear()
                 else:
                     running.add(client.submit(_run_block, experiment, waiting.pop(0), pure=False))

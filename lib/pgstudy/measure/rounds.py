@@ -1,123 +1,244 @@
-"""Trials that run side by side: their servers stay up, and their steps go in rounds."""
+"""Schedule the rounds of one step: warm every arm up, and let the arms take turns."""
 
+import math
+import os
 import random
-from collections.abc import Callable, Generator, Hashable
-from contextlib import ExitStack
-from statistics import geometric_mean
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from operator import methodcaller
+from typing import Any
 
-from pgstudy import arms
-from pgstudy.arms import Arm
-from pgstudy.errors import InputError
-from pgstudy.host import machine
-from pgstudy.measure.rig import Rig
-from pgstudy.measure.slices import Step
-from pgstudy.measure.trial import Trial, outcome_of
-from pgstudy.server.sample import Sample
-from pgstudy.server.work import Work
+from pgstudy.errors import ServerCrashed, StatementFailed
+from pgstudy.server import evidence
+from pgstudy.server.sample import Slice
+from pgstudy.server.work import Paced, TimedOut, Work
 
-Function = Callable[..., Generator[Work, Sample, object]]
+# Of the time that an arm is measured for. It is one execution at least.
+WARM_UP_SHARE = 0.1
+# Past this many, the difference between two starts of a server is all the noise that is left.
+MOST_EXECUTIONS = 4000
+# Reading the processes' counters takes time, so idle servers are looked at only this often.
+LOOK_EVERY_S = 0.05
+# An idle server works if it takes this share of a CPU, and more than a backend needs to end.
+IDLE_SHARE, IDLE_LEAST_S = 0.1, 0.02
+# A warm arm reads less than this from the device, over all its rounds.
+WARM_BELOW_BYTES = 1 << 20
+IDLE_AT_WORK = "another arm's server"
+NOT_WARM = "reads from the device"
+# Evidence that grows with each execution, and is stored for one.
+_COUNTERS = ("user_s", "system_s", "read_bytes", "write_bytes", "runqueue_s", "wal_bytes")
 
-
-class _Runner:
-    """An arm's function, paused at the work that it last yielded."""
-
-    def __init__(self, rig: Rig, function: Function, arm: Arm, block: int) -> None:
-        self.arm = arm
-        self.trial = Trial(rig, block, arms.key(arm), beside_others=True)
-        self.work: Work | None = None
-        self._code = function(self.trial, **arm)
-
-    def go_on(self) -> None:
-        sample, self.work = self.work and self.work.sample, None
-        if sample:
-            self.trial._samples.append(sample)
-        with outcome_of(self.trial):
-            try:
-                self.work = self._code.send(sample)  # type: ignore[arg-type]
-            except StopIteration:
-                return
-            finally:
-                if sample:
-                    sample._results = []  # many queries' rows must not pile up
-            if not isinstance(self.work, Work):
-                raise InputError("In rounds, yield what `pg.in_rounds(step, sql)` returns.")
-
-    def close(self) -> None:
-        self._code.close()
+# What an arm does in its turn. It returns the seconds of each run.
+Turn = Callable[[Any], list[float]]
 
 
-def run_together(
-    rig: Rig, function: Function, together: list[Arm], block: int, seconds: float, seed: str
-) -> list[Trial]:
-    """Run each arm's trial. If the servers don't fit together, the first arm is in each group."""
-    order = random.Random(seed)
-    baseline, *waiting = together
-    groups: list[list[Trial]] = []
-    while waiting or not groups:
-        with ExitStack() as stack:
+class Step:
+    """One step of all arms. An arm that fails leaves it, and `on_crash` is told of a crash."""
 
-            def start(arm: Arm, stack: ExitStack = stack) -> _Runner:
-                runner = _Runner(rig, function, arm, block)
-                stack.callback(runner.close)
-                runner.go_on()
-                return runner
+    def __init__(
+        self, works: Sequence[Work], order: random.Random, on_crash: Callable[[Work], None]
+    ) -> None:
+        self.works = list(works)
+        self.going = list(works)
+        self._order = order
+        self._on_crash = on_crash
+        self._rounds = 0
+        self._since_look_s = math.inf
+        self._watched_s = dict.fromkeys(works, 0.0)
+        self._idle_cpu_s = dict.fromkeys(works, 0.0)
+        self._evidence = {work: ExitStack() for work in works}
 
-            group = _start_group(start, baseline, waiting, order)
-            while pending := [runner for runner in group if runner.work]:
-                _take_step(pending, seconds, order)
-        groups.append([runner.trial for runner in group])
-    if len(groups) > 1:
-        _mark_groups(groups, arms.key(baseline))
-    return [trial for trials in groups for trial in trials]
+    def measure(self, seconds: float) -> None:
+        """Fill in each work's sample, from about this many seconds of the slowest arm."""
+        with self._on_one_cpu(), ExitStack() as stack:
+            if paced := [work for work in self.works if isinstance(work, Paced)]:
+                for work in paced:
+                    stack.callback(work.close)
+                EqualTimes(self, paced[0]).run()
+            else:
+                EqualCounts(self, seconds).run()
+            for each in list(self.going):
+                self.attempt(each, self._evidence[each].close)
+        self._weigh_evidence()
+
+    @contextmanager
+    def _on_one_cpu(self) -> Iterator[None]:
+        """A backend stays on the CPU where it last ran, and CPUs can differ in speed twofold.
+
+        So all arms get the same one, which is drawn anew for each step and block.
+        """
+        if not hasattr(os, "sched_getaffinity"):
+            yield
+            return
+        allowed = os.sched_getaffinity(0)
+        chosen = set(self._order.sample(sorted(allowed), 1))
+        for work in self.going:
+            work.keep_to(chosen)
+        yield
+        for work in self.going:
+            work.keep_to(allowed)
+
+    def shuffled(self) -> list[Any]:
+        return self._order.sample(self.going, len(self.going))
+
+    def begin_evidence(self) -> None:
+        for work in self.going:
+            self._evidence[work].enter_context(work.measured())
+
+    def warm_up_round(self, turn: Turn) -> dict[Work, float]:
+        """Give each arm a turn that is not kept. Returns the seconds of each."""
+        return {work: sum(self._run(work, partial(turn, work))) for work in self.shuffled()}
+
+    def round(self, turn: Turn) -> dict[Work, float]:
+        """Give each arm a turn, in a new order, and keep its slice. Returns the seconds of each."""
+        self._rounds += 1
+        if looking := self._since_look_s >= LOOK_EVERY_S:
+            self._since_look_s = 0
+        spent = {}
+        for place, work in enumerate(self.shuffled(), start=1):
+            if taken := self._turn(work, partial(turn, work), looking):
+                work.sample.slices.append(Slice(self._rounds, place, 1, taken))
+            spent[work] = sum(taken)
+        self._since_look_s += max(spent.values(), default=0)
+        return spent
+
+    def _turn(self, work: Work, turn: Callable[[], list[float]], looking: bool) -> list[float]:
+        idle = [other for other in self.going if looking and other is not work]
+        before = [other.cpu_by_process() for other in idle]
+        taken = self._run(work, turn)
+        for other, then in zip(idle, before, strict=True):
+            now = other.cpu_by_process()
+            self._idle_cpu_s[other] += sum(s - then.get(pid, 0) for pid, s in now.items())
+            self._watched_s[other] += sum(taken)
+        return taken
+
+    def _run(self, work: Work, turn: Callable[[], list[float]]) -> list[float]:
+        taken: list[float] = []
+        self.attempt(work, lambda: taken.extend(turn()))
+        return taken
+
+    def attempt(self, work: Work, action: Callable[[], object]) -> None:
+        """An arm that fails leaves the step, and the others go on."""
+        sample = work.sample
+        try:
+            action()
+            return
+        except TimedOut as stopped:
+            # The executions that it was spared might have been quick, so count those that ran.
+            last = [Slice(0, 0, 1, [stopped.seconds])]
+            sample.seconds = (
+                stopped.seconds if isinstance(work, Paced) else _mean(sample.slices + last)
+            )
+            sample.status, sample.results = "timeout", []
+        except StatementFailed as error:
+            if not work.may_fail:
+                raise
+            sample.invalidate(error.public)
+        except ServerCrashed as crash:
+            sample.invalidate(str(crash))
+            self._on_crash(work)
+        self.going.remove(work)
+        try:
+            work.recover()  # now, or a server's recovery would run beside the others' slices
+        except ServerCrashed:
+            self._on_crash(work)
+
+    def _weigh_evidence(self) -> None:
+        samples = [work.sample for work in self.works]
+        elapsed = sum(sum(part.seconds) for sample in samples for part in sample.slices)
+        ours_s = sum(sample.metrics.get("user_s", 0) for sample in samples)
+        busy = [work for work in self.works if self._worked_while_idle(work)]
+        for work in self.going:
+            metrics, slices = work.sample.metrics, work.sample.slices
+            runs = sum(part.repeats * len(part.seconds) for part in slices)
+            metrics |= {"rounds": len(slices), "executions": runs}
+            if "disturbed" not in metrics:
+                continue
+            # To one server's evidence, the other arms are other programs.
+            beside = ours_s - metrics.get("user_s", 0)
+            metrics["other_user_s"] = round(max(0, metrics["other_user_s"] - beside), 6)
+            metrics["disturbed"] = [
+                *(cause for cause in metrics["disturbed"] if cause not in evidence.OUTSIDE),
+                *evidence.from_outside(metrics, elapsed),
+                *([IDLE_AT_WORK] if set(busy) - {work} else []),
+                *([NOT_WARM] if metrics.get("read_bytes", 0) >= WARM_BELOW_BYTES else []),
+            ]
+            for name in metrics.keys() & {*_COUNTERS, "pages_dirtied"}:
+                metrics[name] *= (work.runs or 1) / runs
+
+    def _worked_while_idle(self, work: Work) -> bool:
+        in_background = {"checkpoint", "autovacuum"} & set(work.sample.metrics.get("disturbed", ()))
+        limit = max(IDLE_SHARE * self._watched_s[work], IDLE_LEAST_S)
+        return bool(in_background) or self._idle_cpu_s[work] > limit
 
 
-def _mark_groups(groups: list[list[Trial]], baseline: str) -> None:
-    """`drift` is the baseline's time in a group over its mean in all: what analysis divides out."""
-    anchors = [
-        {s.step: s.seconds for t in trials if t._arm == baseline for s in t._samples if s.seconds}
-        for trials in groups
-    ]
-    for number, (trials, anchor) in enumerate(zip(groups, anchors, strict=True), start=1):
-        for sample in (sample for trial in trials for sample in trial._samples):
-            sample.metrics["group"] = number
-            if sample.step in anchor:
-                usual = geometric_mean(each[sample.step] for each in anchors if sample.step in each)
-                sample.metrics["drift"] = anchor[sample.step] / usual
+class EqualCounts:
+    """Turns of the same number of executions, so that every arm gets the same stream of work."""
+
+    def __init__(self, step: Step, seconds: float) -> None:
+        self._step, self._seconds = step, seconds
+
+    def run(self) -> None:
+        step, count, spent = self._step, self._warm_up(), 0.0
+        least = max(work.least_rounds for work in step.works)
+        step.begin_evidence()
+        for number in range(1, max(least, MOST_EXECUTIONS // count) + 1):
+            spent += max(step.round(lambda work: work.run(count)).values(), default=math.inf)
+            if spent >= self._seconds and number >= least:
+                break
+        for work in step.going:
+            work.sample.seconds = _mean(work.sample.slices)
+
+    def _warm_up(self) -> int:
+        """Returns the executions in a slice, which the slowest arm decides."""
+        count, spent = 1, 0.0
+        while True:
+            taken = self._step.warm_up_round(methodcaller("run", count))
+            if not (slowest := max(taken.values(), default=0)):
+                return count
+            spent += slowest
+            fitting = max(1, round(count * self._step.works[0].slice_s / slowest))
+            if spent >= self._seconds * WARM_UP_SHARE and fitting <= 4 * count:
+                return fitting
+            count = min(fitting, 20 * count)
 
 
-def _start_group(
-    start: Callable[[Arm], _Runner], baseline: Arm, waiting: list[Arm], order: random.Random
-) -> list[_Runner]:
-    """Start the baseline and one other arm in any case, and then as many as fit."""
-    room_mb = machine.free_memory_mb()
-    order.shuffle(waiting)
-    # The baseline's place is random too, as a server's memory depends on what started before.
-    coming = [baseline, *waiting]
-    if waiting:
-        coming.insert(order.randrange(2), coming.pop(0))
-    group: list[_Runner] = []
-    taken: dict[Hashable, float] = {}
-    for arm in coming:
-        runner = start(arm)
-        taken |= runner.trial._memory_mb
-        if len(group) >= 2 and sum(taken.values()) > room_mb:
-            runner.close()
-            break
-        group.append(runner)
-        if arm is not baseline:
-            waiting.remove(arm)
-    return group
+class EqualTimes:
+    """Turns of about the same length, for work that goes on by itself until it is paused."""
+
+    def __init__(self, step: Step, first: Paced) -> None:
+        self._step, self._seconds, self._warm_up_s = step, first.seconds, first.warm_up_s
+
+    def run(self) -> None:
+        step = self._step
+        least = step.warm_up_round(lambda work: [work.least_slice_s()])
+        slice_s = max(least.values(), default=math.inf)
+        in_turns = slice_s < self._seconds / 2 and self._in_turns(slice_s, self._warm_up_s, False)
+        step.begin_evidence()
+        if in_turns:
+            self._in_turns(slice_s, self._seconds, True)
+        else:
+            step.round(lambda work: work.run_through())
+        for work in step.shuffled():
+            step.attempt(work, work.settle)
+
+    def _in_turns(self, slice_s: float, seconds: float, counts: bool) -> bool:
+        """Give every arm that many seconds. False if one of them ended sooner."""
+        step = self._step
+        one_round = step.round if counts else step.warm_up_round
+        left = dict.fromkeys(step.going, seconds)
+
+        def turn(work: Paced) -> list[float]:
+            return work.take_turn(slice_s, counts=counts) if left[work] > 0 else []
+
+        while any((taken := one_round(turn)).values()):
+            for work, spent in taken.items():
+                left[work] -= spent
+        return all(left[work] <= 0 for work in step.going)
 
 
-def _take_step(pending: list[_Runner], seconds: float, order: random.Random) -> None:
-    works = {runner.work: runner for runner in pending if runner.work}
-    step = next(iter(works)).sample.step
-    works = {work: runner for work, runner in works.items() if work.sample.step == step}
-
-    def on_crash(work: Work) -> None:
-        trial = works[work].trial
-        trial._failure = trial._failure or work.sample.metrics.get("error", "the server crashed")
-
-    Step(list(works), order, on_crash).measure(seconds)
-    for runner in works.values():
-        runner.go_on()
+def _mean(slices: Sequence[Slice]) -> float:
+    """The whole time over all runs. A median or a trimmed mean would hide an arm that stalls."""
+    runs = sum(part.repeats * len(part.seconds) for part in slices)
+    return sum(sum(part.seconds) for part in slices) / runs

@@ -29,7 +29,7 @@ class Limits:
     least_blocks: int = 1
 
 
-class Tally:
+class StoppingRule:
     """What an experiment has measured so far. Each of `sets` begins with its baseline."""
 
     def __init__(self, sets: Sequence[Sequence[str]], limits: Limits) -> None:
@@ -90,8 +90,10 @@ class Tally:
             return f"every interval was within ±{self._precision * 100:g}%"
         over = 0 < self.budget_s < self.spent_s * (blocks + 1) / blocks
         if over and blocks >= self._least_blocks:
-            minutes = f"{self.budget_s / 60:.3g} minute{'s' * (self.budget_s != 60)}"
-            aim = f", short of a precision of ±{self._precision * 100:g}%" * bool(self._precision)
+            minutes = f"{self.budget_s / 60:.3g} minute{'s' if self.budget_s != 60 else ''}"
+            aim = (
+                f", short of a precision of ±{self._precision * 100:g}%" if self._precision else ""
+            )
             return f"another block would have passed the budget of {minutes}{aim}"
         return None
 

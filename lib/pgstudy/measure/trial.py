@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,13 +17,13 @@ from pgstudy.arms import describe
 from pgstudy.errors import NO_ROOM, InputError, ServerCrashed, TrialSkipped, disk_full
 from pgstudy.host import cache as cache_folder
 from pgstudy.host import counters, machine, page_cache, programs
-from pgstudy.measure.rig import Rig
+from pgstudy.measure.workspace import Workspace
 from pgstudy.postgres import user_servers
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.fixtures import Fixture
 from pgstudy.postgres.settings import Settings
-from pgstudy.privacy import without_paths
-from pgstudy.server import answers
+from pgstudy.privacy import PRIVATE_LABEL, without_paths
+from pgstudy.server.existing import ExistingServer
 from pgstudy.server.postgres import NOT_COLD, Cache, Postgres, start_with
 from pgstudy.server.sample import Sample
 from pgstudy.server.session import Session
@@ -36,24 +36,27 @@ ANSWER_KEY_LABEL = "answer key"
 class Trial:
     """What a measuring function gets. `block` counts from 1."""
 
-    def __init__(self, rig: Rig, block: int, arm: str, *, beside_others: bool = False) -> None:
+    def __init__(
+        self, workspace: Workspace, block: int, arm: str, *, beside_others: bool = False
+    ) -> None:
         self.block = block
-        self._arm = arm
-        self._rig = rig
+        self.arm = arm
+        self._workspace = workspace
+        self.once, self.build, self.locations = workspace.once, workspace.build, workspace.locations
         self._beside_others = beside_others
-        self._started_at = datetime.now(UTC)
-        self._skipped: str | None = None
-        self._samples: list[Sample] = []
-        self._facts: list[tuple[str, str]] = []
-        self._settings: dict[str, str] = {}
-        self._release: str | None = None
-        self._failure: str | None = None
+        self.started_at = datetime.now(UTC)
+        self.skipped: str | None = None
+        self.samples: list[Sample] = []
+        self.facts: list[tuple[str, str]] = []
+        self.settings: dict[str, str] = {}
+        self.release: str | None = None
+        self.failure: str | None = None
         # Of each server that it has up, its own memory and that of each of its files, in MB.
-        self._memory_mb: dict[Hashable, float] = {}
+        self.memory_mb: dict[Hashable, float] = {}
 
     @property
     def can_be_cold(self) -> bool:
-        return self._rig.can_evict
+        return self._workspace.can_evict
 
     @contextmanager
     def postgres(
@@ -63,76 +66,78 @@ class Trial:
         fixture: Fixture | None = None,
         settings: Settings | None = None,
         cache: Cache = "warm",
+        extensions: Sequence[str] = (),
     ) -> Iterator[Postgres]:
         """A new server on the fixture, with its files out of the page cache or in it."""
         if cache == "cold" and not self.can_be_cold:
             self.skip(NOT_COLD)
-        build = self._rig.build(version)
-        self._release = build.label
+        build = self.build(version, extensions)
+        self.release = build.label
         fixture = fixture or Fixture()
-        fixture = replace(fixture, settings=self._with_paths(fixture.settings))
-        with self._rig.fresh_copy(fixture, build) as copy:
-            cluster = Cluster(build, copy.folder, self._with_paths(settings or {}))
+        fixture = replace(fixture, settings=self.revealed(fixture.settings))
+        with self._workspace.fresh_copy(fixture, build) as copy:
+            cluster = Cluster(build, copy.folder, self.revealed(settings or {}))
             try:
                 cache_state = start_with(cluster, cache, copy.files)
                 pg = Postgres(
-                    cluster, self._samples, self._rig.build, cache_state, self._rig.locations
+                    cluster,
+                    self.samples,
+                    self._workspace.build,
+                    cache_state,
+                    self._workspace.locations,
                 )
                 try:
                     if self._beside_others:
-                        self._memory_mb |= {copy.folder: pg._memory_mb(), **copy.memory_mb()}
+                        self.memory_mb |= {copy.folder: pg.memory_mb(), **copy.memory_mb()}
                     # An arm's server reports the same in every block, so it is asked once.
-                    alike = self._arm, copy.folder, tuple(cluster.settings.items())
-                    if alike not in self._rig.reported_settings:
-                        self._rig.reported_settings[alike] = pg._settings()
-                    self._settings = self._rig.reported_settings[alike]
+                    alike = self.arm, copy.folder, tuple(cluster.settings.items())
+                    self.settings = self.once(alike, pg.changed_settings)
                     yield pg
                 finally:
-                    pg._connection.close()
+                    pg.connection.close()
             finally:
                 # The next trial restores the files, so a checkpoint would be wasted.
                 cluster.stop(clean=False)
 
-    def _with_paths(self, settings: Settings) -> Settings:
-        """Put back the paths that a `Settings` parameter has labels for."""
-        paths = {label: at for label, at in self._rig.locations.items() if ".../" in label}
-        return {name: paths.get(str(value), value) for name, value in settings.items()}
+    def revealed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings or variables, with each private value in place of its label."""
+        return {
+            name: self.location(value) if PRIVATE_LABEL.fullmatch(str(value)) else value
+            for name, value in values.items()
+        }
 
     @contextmanager
     def server(self, server: str) -> Iterator[Session]:
         """A session on one of the user's servers, in a new schema that is removed afterwards."""
-        with user_servers.in_own_schema(self._rig.location(server), server) as connect:
+        with user_servers.in_own_schema(self._workspace.location(server), server) as connect:
             connection = connect()
-            self._release = (connection.info.parameter_status("server_version") or "").split()[0]
-            session = Session(connection, self._release, self._samples, connect)
+            self.release = user_servers.release_of(connection)
+            session = Session(connection, self.release, self.samples, connect)
             yield session
-            self._settings = session._settings()
+            self.settings = session.changed_settings()
 
     @contextmanager
-    def read_only(self, server: str, *, timeout: float) -> Iterator[Session]:
-        """A session on one of the user's servers as it is. Nothing is set up, or can be written."""
-        connect = partial(user_servers.read_only, self._rig.location(server), server, timeout)
-        connection = connect()
-        self._release = (connection.info.parameter_status("server_version") or "").split()[0]
-        session = Session(connection, self._release, self._samples, connect)
+    def read_only(
+        self, server: str, *, timeout: float, allow: Collection[str] = ()
+    ) -> Iterator[Session]:
+        """A session on one of the user's servers as it is. All that it runs is rolled back."""
+        connect = partial(user_servers.connect_again, self.location(server), server)
+        session = ExistingServer(connect, self.samples, timeout, allow)
+        self.release = session.release
         try:
-            self._settings = session._settings()
+            self.settings = session.changed_settings()
             yield session
         finally:
-            session._connection.close()
-
-    def answer_of(self, sample: Sample) -> answers.Answer:
-        """What a sample's statements answered, in a form that compares and tells nothing."""
-        return answers.of(sample._results, self._rig.locations.get(ANSWER_KEY_LABEL, "").encode())
+            session.connection.close()
 
     def in_rounds(self, step: str, function: Callable[[], object]) -> Work:
         """Work of this process to `yield` in `study.rounds`, which gives back its `Sample`."""
-        return Call(Sample(step, _release=self._release), function)
+        return Call(Sample(step, release=self.release), function)
 
     @contextmanager
     def step(self, name: str, *, cold: Iterable[Path] = ()) -> Iterator[Sample]:
         """Time work done in this process, after evicting the files in `cold`."""
-        sample = Sample(name, _release=self._release)
+        sample = Sample(name, release=self.release)
         if files := page_cache.with_sizes(cold):
             sample.metrics["resident_fraction"] = page_cache.evict(files)
             if sample.metrics["resident_fraction"] >= page_cache.COLD_BELOW or not self.can_be_cold:
@@ -140,24 +145,24 @@ class Trial:
         before = counters.of_process(psutil.Process())
         started = time.perf_counter()
         yield sample
-        sample._end(started)
+        sample.end(started)
         sample.metrics |= counters.growth(before, counters.of_process(psutil.Process()))
-        self._samples.append(sample)
+        self.samples.append(sample)
 
     def add(self, step: str, seconds: float, **metrics: Any) -> Sample:
         """Keep a time that something else took, such as pgbench or the server's log."""
-        self._samples.append(
-            Sample(str(step), float(seconds), metrics=metrics, _release=self._release)
+        self.samples.append(
+            Sample(str(step), float(seconds), metrics=metrics, release=self.release)
         )
-        return self._samples[-1]
+        return self.samples[-1]
 
     def record(self, name: str, value: Any) -> None:
         """Keep a fact that is not a time. A name may be recorded many times."""
-        self._facts.append((name, _as_json(value)))
+        self.facts.append((name, _as_json(value)))
 
     def location(self, label: str) -> str:
-        """The path behind the label of a `LogSource` parameter."""
-        return self._rig.location(label)
+        """The path or the private value behind a label."""
+        return self._workspace.location(label)
 
     def skip(self, reason: str) -> NoReturn:
         """End the trial because the arm can't run here. The report gives the reason."""
@@ -186,11 +191,11 @@ def outcome_of(trial: Trial) -> Iterator[None]:
     try:
         yield
     except TrialSkipped as skipped:
-        trial._skipped = str(skipped)
+        trial.skipped = str(skipped)
     except ServerCrashed as crash:
-        trial._failure = trial._failure or without_paths(str(crash))
+        trial.failure = trial.failure or without_paths(str(crash))
     except InputError as error:
-        named = f"{describe(trial._arm)}: " if json.loads(trial._arm) else ""
+        named = f"{describe(trial.arm)}: " if json.loads(trial.arm) else ""
         raise InputError(f"{named}{error}") from None
     except OSError as error:
         if error.errno in NO_ROOM:
@@ -201,17 +206,17 @@ def outcome_of(trial: Trial) -> Iterator[None]:
 def rows_of(trials: Sequence[Trial], seconds: float, key: Mapping[str, Any]) -> Rows:
     """The store's rows for an arm's trials in a block, each of which took these `seconds`."""
     host = machine.label()
-    samples = list(enumerate(sample for trial in trials for sample in trial._samples))
-    facts = enumerate(fact for trial in trials for fact in trial._facts)
+    samples = list(enumerate(sample for trial in trials for sample in trial.samples))
+    facts = enumerate(fact for trial in trials for fact in trial.facts)
     tables: Rows = {
         "trials": [
             {
                 "host": host,
-                "started_at": trial._started_at.replace(tzinfo=None).isoformat(),
+                "started_at": trial.started_at.replace(tzinfo=None).isoformat(),
                 "seconds": seconds,
-                "status": "error" if trial._failure else "skipped" if trial._skipped else "ok",
-                "reason": trial._failure or trial._skipped,
-                "settings": _as_json(trial._settings),
+                "status": "error" if trial.failure else "skipped" if trial.skipped else "ok",
+                "reason": trial.failure or trial.skipped,
+                "settings": _as_json(trial.settings),
             }
             for trial in trials
         ],
@@ -219,7 +224,7 @@ def rows_of(trials: Sequence[Trial], seconds: float, key: Mapping[str, Any]) -> 
             {
                 "ordinal": ordinal,
                 "host": host,
-                "version": sample._release,
+                "version": sample.release,
                 "step": sample.step,
                 "seconds": sample.seconds,
                 "status": sample.status,
@@ -230,7 +235,7 @@ def rows_of(trials: Sequence[Trial], seconds: float, key: Mapping[str, Any]) -> 
         "slices": [
             {"ordinal": ordinal, **part._asdict(), "seconds": _as_nanoseconds(part.seconds)}
             for ordinal, sample in samples
-            for part in sample._slices
+            for part in sample.slices
         ],
         "facts": [{"ordinal": n, "name": name, "value": value} for n, (name, value) in facts],
     }

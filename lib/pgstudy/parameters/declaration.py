@@ -11,7 +11,7 @@ from typing import Any
 
 import pydantic
 
-from pgstudy import types
+from pgstudy import types, workbench
 from pgstudy.errors import InputError, suggest
 from pgstudy.parameters import definitions
 from pgstudy.parameters.locators import Checker
@@ -30,6 +30,8 @@ COMMON: dict[str, tuple[Any, Any]] = {
 # These say how to open a run, and are no part of it.
 CONTROLS = ("run", "render_only", "scheduler")
 NEW_RUN = "new"
+# For parameters that have no annotation, as in a script.
+TYPES_BY_NAME: dict[str, Any] = {"versions": types.Versions, "servers": list[types.Server]}
 MAX_LIST = 1000
 # The tags of a query's forms, which pydantic puts in an error's place.
 _FORMS = ("text", "sql", "pgbench")
@@ -43,17 +45,25 @@ class Declaration:
     study: str | None = None
 
     @classmethod
-    def of_cell(cls, source: str, namespace: Mapping[str, Any]) -> "Declaration":
-        fields = dict(COMMON)
+    def of_cell(
+        cls, source: str, namespace: Mapping[str, Any], known: Mapping[str, str] | None = None
+    ) -> "Declaration":
+        """`known` has the annotations of the parameters that may have been typed without."""
+        fields, annotations = dict(COMMON), dict(known or {})
         for statement in ast.parse(source).body:
             match statement:
                 case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
-                    default = _literal(name, value)
-                    fields[name] = eval(ast.unparse(annotation), dict(namespace)), default
+                    annotations[name] = ast.unparse(annotation)
                 case ast.Assign([ast.Name(name)], value):
-                    default = _literal(name, value)
-                    kind = Any if default is None else type(default)
-                    fields[name] = COMMON.get(name, (kind,))[0], default
+                    pass
+                case _:
+                    continue
+            default = _literal(name, value)
+            if name in annotations:
+                fields[name] = eval(annotations[name], dict(namespace)), default
+            else:
+                kind = COMMON[name][0] if name in COMMON else TYPES_BY_NAME.get(name)
+                fields[name] = kind or (Any if default is None else type(default)), default
         return cls(fields)
 
     @classmethod
@@ -68,8 +78,11 @@ class Declaration:
         for place, cell in enumerate(cells):
             if "parameters" in cell["metadata"].get("tags", ()):
                 try:
-                    namespace = definitions.used_by(sources[place], sources[:place])
-                    return cls(cls.of_cell(sources[place], namespace).fields, opened and opened[1])
+                    known = workbench.about(path).get("types", {})
+                    used = "\n".join([*known.values(), sources[place]])
+                    namespace = definitions.used_by(used, sources[:place])
+                    fields = cls.of_cell(sources[place], namespace, known).fields
+                    return cls(fields, opened and opened[1])
                 except (NameError, SyntaxError, ImportError) as error:
                     raise InputError(f"Can't read the parameters of {path.name}: {error}") from None
         raise InputError(
@@ -89,6 +102,9 @@ class Declaration:
     @property
     def has_preset(self) -> bool:
         return "preset" in self.fields and self.fields["preset"][0] == types.Preset
+
+    def with_default(self, name: str, default: Any) -> "Declaration":
+        return Declaration({**self.fields, name: (self.fields[name][0], default)}, self.study)
 
     def is_versions(self, name: str) -> bool:
         kind = self.fields.get(name, (None,))[0]
@@ -145,14 +161,16 @@ class Declaration:
             complaint = f"it needs at least {problem['ctx']['min_length']}, and has {len(given)}"
         elif problem["type"] == "extra_forbidden":
             complaint = "there is no such field. Check its spelling"
-        elif "values" in parts:
+        elif {"values", "variables", "settings"} & set(parts):
             pass  # they are private
         elif isinstance(given, int | float) or str(given).replace(".", "").isalnum():
             complaint += f" (got {given!r})"
         default = self.fields[name][1]
         # In a notebook, the wrong value may be the one that was typed over the default.
         usable = not place and default != given and len(repr(default)) < 80
-        return f"Parameter {name}{place}: {complaint}." + f" Its default is {default!r}." * usable
+        return f"Parameter {name}{place}: {complaint}." + (
+            f" Its default is {default!r}." if usable else ""
+        )
 
 
 def split_list(text: str) -> Sequence[str]:

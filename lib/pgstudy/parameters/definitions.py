@@ -18,7 +18,7 @@ def used_by(cell: str, earlier_cells: Sequence[str]) -> dict[str, Any]:
                 for alias in statement.names
                 if (alias.asname or alias.name.partition(".")[0]) in {*needed, "*"}
             ]
-            chosen += [statement] * bool(statement.names)
+            chosen += [statement] if statement.names else []
         elif _bound_by(statement) & needed:
             needed |= _names(statement, ast.Load)
             chosen.append(statement)

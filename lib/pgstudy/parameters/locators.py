@@ -2,16 +2,17 @@
 
 import glob
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pgstudy.errors import InputError
 from pgstudy.parameters import setup
-from pgstudy.postgres import releases, setup_files
+from pgstudy.postgres import extensions, releases, setup_files
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.versions import RELEASE
-from pgstudy.privacy import without_paths
+from pgstudy.privacy import PRIVATE, PRIVATE_LABEL, SECRET, is_public, is_secret
 from pgstudy.words import counted
 
 SHARED_TEXT_BYTES = 1 << 20
@@ -60,8 +61,24 @@ class Checker:
         sources.expand([located])
         return located
 
-    def setting(self, value: str) -> str:
+    def value(self, name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> str:
+        """Of a setting or a variable."""
+        if PRIVATE_LABEL.fullmatch(value):
+            raise InputError(f"The value of {name} was kept private. Give your own.")
         return value
+
+    def extension(self, wanted: str) -> str:
+        folder = self.path(wanted)
+        if any((folder / name).is_file() for name in ("Makefile", "GNUmakefile", "makefile")):
+            return str(folder.resolve())
+        if not (
+            found := re.fullmatch(r"([A-Za-z][\w-]*)(?:\s*(?:==?|@|\s)\s*(\d[\w.]*))?", wanted)
+        ):
+            raise InputError(
+                f"There is no Makefile in {folder}. An extension is a name, such as pgvector or "
+                "pgvector=0.8.1, or a folder that builds with PGXS."
+            )
+        return "=".join(filter(None, found.groups())).lower()
 
 
 class Labeller(Checker):
@@ -119,9 +136,22 @@ class Labeller(Checker):
     def log(self, source: str) -> str:
         return _numbered(self.files, "log", super().log(source))
 
-    def setting(self, value: str) -> str:
-        public = without_paths(value)
-        return value if public == value else _numbered(self.files, f"{public}, path", value)
+    def value(self, name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> str:
+        super().value(name, value, is_setting=is_setting)
+        kind = SECRET if is_secret(name, value) else PRIVATE
+        is_shared = self._share_data and kind == PRIVATE and "/" not in value
+        if is_shared or is_public(name, value, is_setting=is_setting, is_swept=is_swept):
+            return value
+        same = (label for label, known in self.private.items() if known == value)
+        label = next((label for label in same if label.startswith(kind)), None)
+        return label or _numbered(self.private, kind, value)
+
+    def extension(self, wanted: str) -> str:
+        if not (found := super().extension(wanted)).startswith("/"):
+            return found
+        label = f"folder {Path(found).name}, digest {extensions.digest_of(Path(found))}"
+        self.private[label] = found
+        return label
 
 
 def _matches(path: Path) -> bool:

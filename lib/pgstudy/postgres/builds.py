@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ class Build:
     # A release's number; for a bin folder, also a digest of the server, its modules and
     # pgbench, so that a recompiled build is another build.
     label: str
+    # The libraries of the extensions that were added to it.
+    added_modules: tuple[str, ...] = ()
 
     @classmethod
     def at(cls, location: str) -> "Build":
@@ -39,18 +42,32 @@ class Build:
         except (OSError, RunError, IndexError) as error:
             raise InputError(f"The `postgres` in {folder} gives no version: {error}") from None
         unlabelled, digest = cls(folder, release, release), hashlib.sha256()
-        modules = unlabelled._files_in("--pkglibdir", "*.so")
+        modules = unlabelled.files_in("--pkglibdir", "*.so")
         for file in [folder / "postgres", *folder.glob("pgbench"), *modules]:
             digest.update(file.read_bytes())
         return cls(folder, release, f"{release}-{digest.hexdigest()[:6]}")
 
-    def _files_in(self, folder_option: str, pattern: str) -> list[Path]:
+    def files_in(self, folder_option: str, pattern: str) -> list[Path]:
         """Files in a folder that pg_config names; none if the build has no pg_config."""
         try:
             folder = Path(self.run("pg_config", folder_option).strip())
         except (InputError, RunError):
             return []
         return sorted(file for file in folder.glob(pattern) if file.is_file())
+
+    @cached_property
+    def modules(self) -> set[str]:
+        return {file.stem for file in self.files_in("--pkglibdir", "*.so")}
+
+    @cached_property
+    def extensions(self) -> set[str]:
+        return {file.stem for file in self.files_in("--sharedir", "extension/*.control")}
+
+    @cached_property
+    def setting_types(self) -> dict[str, str]:
+        """Such as INTEGER or STRING, for all but the developer options."""
+        lines = (line.split("\t") for line in self.run("postgres", "--describe-config").split("\n"))
+        return {fields[0].lower(): fields[3] for fields in lines if len(fields) > 3}
 
     @property
     def major(self) -> float:
@@ -84,7 +101,7 @@ class Build:
             return described | {"options": None, "assertions": None, "optimisation": None}
         options = [word for word in configure if word.startswith("--") and "/" not in word]
         # A Meson build reports neither its options nor its optimisation, but has this header.
-        headers = self._files_in("--includedir", "pg_config.h")
+        headers = self.files_in("--includedir", "pg_config.h")
         asserting = any(b"\n#define USE_ASSERT_CHECKING" in h.read_bytes() for h in headers)
         levels = [flag for flag in flags if re.fullmatch(r"-O\w*", flag)]
         return described | {

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -16,6 +17,8 @@ from pgstudy.host import cache, programs
 from pgstudy.postgres import connections
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.settings import Settings, checked, portable_settings
+from pgstudy.privacy import public_crash
+from pgstudy.progress import say
 
 START_TIMEOUT_S = 300
 CRASH_LOGGED_WITHIN_S = 5
@@ -26,6 +29,7 @@ BASE_SETTINGS: Settings = {
     "autovacuum": False,
     "log_checkpoints": True,
     "log_autovacuum_min_duration": 0,
+    "log_line_prefix": "%m [%p] %e ",
 }
 _GRAVE = re.compile("FATAL(?!: +the database system is)|PANIC|HINT|was terminated")
 _NO_SPACE = re.compile("(?:FATAL|PANIC): .*No space left")
@@ -43,6 +47,8 @@ class Cluster:
         self.data = folder / "data"
         self.log = folder / "server.log"
         self.settings = portable_settings(BASE_SETTINGS, build.major)[0] | checked(settings or {})
+        # Those that each session sets again, as ALTER DATABASE or ALTER ROLE would outrank them.
+        self.session_settings: dict[str, str] = {}
         self.socket_folder = Path()
         self._chosen_database = self.data / "pgstudy.database"
         self.process: subprocess.Popen[bytes] | None = None
@@ -55,6 +61,10 @@ class Cluster:
             "port": str(PORT),
             "user": SUPERUSER,
             "dbname": self.database,
+            "options": " ".join(
+                "-c " + re.sub(r"[\s\\]", r"\\\g<0>", f"{name}={value}")
+                for name, value in self.session_settings.items()
+            ),
         }
 
     @property
@@ -72,7 +82,8 @@ class Cluster:
     def client_options(self, database: str | None = None) -> list[str]:
         """For psql or pgbench. The last stands for the database, whatever its name holds."""
         target = ["-h", str(self.socket_folder), "-p", str(PORT), "-U", SUPERUSER]
-        return [*target, psycopg.conninfo.make_conninfo(dbname=database or self.database)]
+        within = {"dbname": database or self.database, "options": self.address["options"] or None}
+        return [*target, psycopg.conninfo.make_conninfo("", **within)]
 
     def init(self, *, checksums: bool | None) -> None:
         """Create the data directory. `checksums=None` takes the release's default."""
@@ -87,6 +98,11 @@ class Cluster:
             options.append("--no-data-checksums")
         self._make_data_directory()
         self.build.run("initdb", "-D", self.data, *options)
+
+    def init_as_copy(self, data: Path) -> None:
+        shutil.copytree(data, self.data, symlinks=True)
+        for path in (self.data, *self.data.rglob("*")):
+            programs.hand_to_server_user(path)
 
     def init_as_standby(self, primary: "Cluster") -> None:
         self._make_data_directory()
@@ -180,9 +196,13 @@ class Cluster:
     def _end_of_log(self) -> str:
         return self.read_log(max(0, self.log.stat().st_size - 8000))
 
+    def cause_of_crash(self) -> str:
+        """Fit to publish. The log's own words may quote a row, so they go to the terminal alone."""
+        say(f"The server's log ends:\n{(words := self.last_words())}")
+        return public_crash(words)
+
     def last_words(self) -> str:
         lines = self._end_of_log().splitlines()
-        # Any other line may quote a statement or a row.
         ended = [line for line in lines if _ENDED.search(line)]
         grave = [line for line in lines if _GRAVE.search(line)]
         return "\n".join(ended[-1:] or (grave or lines)[-5:])

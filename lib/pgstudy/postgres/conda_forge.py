@@ -13,13 +13,16 @@ CHANNELS = ["conda-forge"]
 OFFER_TIMEOUT_S = 60
 
 
-async def _packages(gateway: Gateway, release: str) -> list[RepoDataRecord]:
-    wanted = [f"postgresql =={release}"]
+async def _packages(gateway: Gateway, release: str, *others: str) -> list[RepoDataRecord]:
+    wanted = [f"postgresql =={release}", *others]
     return await solve(CHANNELS, wanted, gateway=gateway, virtual_packages=VirtualPackage.detect())
 
 
 async def main(downloads: Path, action: str, *arguments: str) -> None:
-    """`offer`, `installable RELEASE` or `install RELEASE PREFIX`. The first two print releases."""
+    """`offer`, `installable RELEASE` or `install RELEASE PREFIX`. The first two print releases.
+
+    Any further arguments are packages to install with the release.
+    """
     gateway = Gateway(cache_dir=downloads / "repodata")
     if action == "offer":
         query = gateway.query(CHANNELS, [Subdir.current()], ["postgresql"], recursive=False)
@@ -27,10 +30,10 @@ async def main(downloads: Path, action: str, *arguments: str) -> None:
         print(*{str(record.version) for records in found for record in records})
     elif action == "installable":
         with suppress(SolverError):
-            await _packages(gateway, arguments[0])
+            await _packages(gateway, *arguments)
             print(arguments[0])
     else:
-        records = await _packages(gateway, arguments[0])
+        records = await _packages(gateway, arguments[0], *arguments[2:])
         await install(records, arguments[1], cache_dir=downloads / "packages", show_progress=False)
 
 

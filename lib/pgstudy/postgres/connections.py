@@ -99,21 +99,6 @@ def time_executions(
     return timing
 
 
-def begin(connection: Connection, execution: Execution) -> Execution:
-    """Send its first message. Returns the rest, for `time_executions` to see through."""
-    send, *later = execution
-    send()
-    while connection.pgconn.flush():
-        select.select([], [connection.pgconn.socket], [])
-    return [lambda: None, *later]
-
-
-def answers_within(connection: Connection, seconds: float) -> bool:
-    socket = select.poll()
-    socket.register(connection.pgconn.socket, select.POLLIN)
-    return bool(socket.poll(seconds * 1000))
-
-
 def _cancel(connection: Connection) -> bool:
     """Cancel the running statement, and say whether it ended in time."""
     wire, until = connection.pgconn, time.monotonic() + CANCEL_WITHIN_S

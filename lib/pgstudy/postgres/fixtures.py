@@ -30,6 +30,8 @@ class Fixture:
     what it leaves on disk. `checksums=None` takes the release's default. `read_only` promises
     that trials leave the large files as they are, so that those need not be copied; a trial that
     breaks the promise costs a rebuild, and spoils no other trial.
+
+    With a `base`, the recipe starts from that fixture's state, on a server as durable as a trial's.
     """
 
     recipe: Callable[[Any], object] | None = None
@@ -38,6 +40,11 @@ class Fixture:
     settings: Settings = field(default_factory=dict)
     checksums: bool | None = False
     read_only: bool = False
+    base: "Fixture | None" = None
+
+
+# Runs a fixture's recipe on a cluster that is up.
+Recipes = Callable[[Fixture, Cluster], None]
 
 
 def survey(data: Path) -> tuple[Manifest, set[str]]:
@@ -58,8 +65,10 @@ class CachedFixture:
     def __init__(self, fixture: Fixture, build: Build) -> None:
         self.fixture = fixture
         self.build = build
-        digest = fingerprint(fixture.recipe, fixture.settings, fixture.checksums)
-        self.folder = cache.part("fixtures") / f"{build.label}-{digest}"
+        self.base = CachedFixture(fixture.base, build) if fixture.base else None
+        parts = [fixture.recipe, fixture.settings, fixture.checksums]
+        digest = fingerprint(*parts, self.base.folder.name) if self.base else fingerprint(*parts)
+        self.folder: Path = cache.part("fixtures") / f"{build.label}-{digest}"
         self.data = self.folder / "data"
 
     def manifest(self) -> Manifest | None:
@@ -71,18 +80,23 @@ class CachedFixture:
         except (FileNotFoundError, ValueError):
             return None
 
-    def make(self, follow_recipe: Callable[[Cluster], None]) -> Manifest:
+    def make(self, follow_recipe: Recipes) -> Manifest:
+        if self.base and not self.base.manifest():
+            self.base.make(follow_recipe)
         shutil.rmtree(self.folder, ignore_errors=True)
         cache.require_room(self.fixture.size_mb + EMPTY_CLUSTER_MB, "The test data")
         making = one_off(f"Preparing a fixture on PostgreSQL {self.build.label}, to be cached")
         with making, cache.scratch() as scratch:
-            loading = portable_settings(LOADING, self.build.major)[0]
+            loading = {} if self.base else portable_settings(LOADING, self.build.major)[0]
             cluster = Cluster(self.build, scratch, {**loading, **self.fixture.settings})
-            cluster.init(checksums=self.fixture.checksums)
+            if self.base:
+                cluster.init_as_copy(self.base.data)
+            else:
+                cluster.init(checksums=self.fixture.checksums)
             if self.fixture.recipe:
                 cluster.start()
                 try:
-                    follow_recipe(cluster)
+                    follow_recipe(self.fixture, cluster)
                     cluster.stop()
                 finally:
                     cluster.stop(clean=False)

@@ -5,7 +5,7 @@ escapes in any string.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 _WORD = r"[^\W\d][\w$]*+"
@@ -20,6 +20,13 @@ _TOKEN = re.compile(
     r"|(?P<comment>/\*)|(?P<open>['\"]|\$\w*\$)|(?P<sign>.)",
     re.DOTALL,
 )
+_VARIABLE = re.compile(r"""[^\W\d]\w*|'\w+'|"\w+\"""")
+_ORDINAL = re.compile(r"\d{1,3}")
+_AFTER_AN_ORDINAL = {
+    *(",", ")"),
+    *("ASC", "DESC", "NULLS", "USING", "HAVING", "WINDOW", "ORDER", "LIMIT", "OFFSET", "FETCH"),
+    *("FOR", "UNION", "INTERSECT", "EXCEPT", "ON", "RETURNING"),
+}
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
@@ -53,6 +60,10 @@ def words(sql: str) -> list[str]:
     return [token.text.upper() for token in tokens(sql) if token.kind == "word"]
 
 
+def first_word(sql: str) -> str:
+    return next((token.text.upper() for token in tokens(sql) if token.kind == "word"), "")
+
+
 def statements(sql: str) -> list[str]:
     """Split as psql does: at a semicolon outside parentheses and a function's BEGIN ATOMIC."""
     found: list[str] = []
@@ -61,7 +72,8 @@ def statements(sql: str) -> list[str]:
     depth = 0
     for kind, text in tokens(sql):
         if kind == "word":
-            first_words += [text.upper()] * (len(first_words) < 4)
+            if len(first_words) < 4:
+                first_words.append(text.upper())
             if first_words[0] == "CREATE" and {"FUNCTION", "PROCEDURE"} & set(first_words):
                 depth += {"BEGIN": 1, "CASE": 1, "END": -1}.get(text.upper(), 0)
         depth += {"(": 1, ")": -1}.get(text, 0)
@@ -80,22 +92,93 @@ def parameter_count(sql: str) -> int:
 def without_constants(sql: str) -> tuple[str, list[str]]:
     """The statement with $1, $2 ... in place of its constants, and those as they were written.
 
-    Comments go too, as applications put their users' ids there.
+    Comments go too, as applications put their users' ids there. The 1 of GROUP BY 1 stays.
     """
     parts: list[str] = []
     constants: list[str] = []
-    first = parameter_count(sql) + 1
-    for kind, text in tokens(without_comments(sql)):
-        is_constant = kind in ("string", "number", "open")
-        parts.append(f"${first + len(constants)}" if is_constant else text)
-        constants += [text] * is_constant
+    first, found = parameter_count(sql) + 1, list(tokens(without_comments(sql)))
+    ordinals = _ordinals(found)
+    for place, (kind, text) in enumerate(found):
+        if kind in ("string", "number", "open") and place not in ordinals:
+            parts.append(f"${first + len(constants)}")
+            constants.append(text)
+        else:
+            parts.append(text)
     return "".join(parts), constants
 
 
+def _ordinals(found: list[Token]) -> set[int]:
+    """The places of the numbers that stand alone in a list after GROUP BY or ORDER BY."""
+    texts = {place: t.text.upper() for place, t in enumerate(found) if t.kind != "space"}
+    in_list, ordinals, words = [False], set(), ["", *texts.values(), ")"]
+    for place, before, text, after in zip(texts, words, words[1:], words[2:], strict=False):
+        if text == "(":
+            in_list.append(False)
+        elif text == ")" and len(in_list) > 1:
+            in_list.pop()
+        elif text in ("BY", "SELECT", "VALUES", "RETURNING", "SET"):
+            in_list[-1] = text == "BY" and before in ("GROUP", "ORDER")
+        elif (
+            in_list[-1]
+            and before in ("BY", ",")
+            and _ORDINAL.fullmatch(text)
+            and after in _AFTER_AN_ORDINAL
+        ):
+            ordinals.add(place)
+    return ordinals
+
+
 def with_constants(sql: str, constants: list[str]) -> str:
+    # Bare, the -3 in 5-$1 would begin a comment, and that in $1::text would be cast unsigned.
+    safe = [f"({text})" if text.lstrip().startswith(("-", "+")) else text for text in constants]
     return "".join(
-        constants[int(text[1:]) - 1] if kind == "parameter" else text for kind, text in tokens(sql)
+        safe[int(text[1:]) - 1] if kind == "parameter" else text for kind, text in tokens(sql)
     )
+
+
+def _with_variables_marked(sql: str) -> Iterator[Token]:
+    """Tokens, with psql's :name, :'name' and :"name" as one each, of the kind "variable".
+
+    Where a colon may be SQL's own, as in a[1:n], the kind is "perhaps".
+    """
+    found, place, brackets = [Token("space", ""), *tokens(sql), Token("space", "")], 1, 0
+    while place < len(found) - 1:
+        before, token, after = found[place - 1 : place + 2]
+        brackets += {"[": 1, "]": -1}.get(token.text, 0)
+        if token.text == ":" and before.text != ":" and _VARIABLE.fullmatch(after.text):
+            is_sure = not brackets and before.kind in ("space", "sign")
+            yield Token("variable" if is_sure else "perhaps", f":{after.text}")
+            place += 2
+        else:
+            yield token
+            place += 1
+
+
+def variables_in(sql: str) -> set[str]:
+    marked = _with_variables_marked(sql)
+    return {text.strip(":'\"") for kind, text in marked if kind == "variable"}
+
+
+def with_variables(sql: str, variables: Mapping[str, str]) -> str:
+    """As psql fills them in: :name as it is, :'name' as a string and :"name" as a name."""
+
+    def filled(text: str) -> str:
+        if (value := variables.get(text.strip(":'\""))) is None:
+            return text
+        if text[1] == "'":
+            return as_literal(value)
+        if text[1] == '"':
+            return '"' + value.replace('"', '""') + '"'
+        return f" {value}" if value.startswith("-") else value
+
+    return "".join(
+        filled(text) if kind in ("variable", "perhaps") else text
+        for kind, text in _with_variables_marked(sql)
+    )
+
+
+def as_literal(value: str | None) -> str:
+    return "NULL" if value is None else "'" + value.replace("'", "''") + "'"
 
 
 def without_comments(sql: str) -> str:

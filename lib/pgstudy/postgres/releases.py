@@ -85,15 +85,21 @@ def resolve(wanted: str) -> str:
     )
 
 
-def bin_folder(release: str) -> Path:
+def has_package(release: str, package: str) -> bool:
+    """Whether conda-forge has it, such as pgvector or pgvector=0.8.1, for that release."""
+    return bool(_remembered(f"look for {package}", "installable", release, package))
+
+
+def bin_folder(release: str, *packages: str) -> Path:
     """Where an exact release's programs are, after installing it if need be."""
-    prefix = cache.part("releases") / release
+    name = "+".join([release, *packages])
+    prefix = cache.part("builds" if packages else "releases") / name
     with FileLock(f"{prefix}.lock"):
         if not (prefix / COMPLETE).exists():
             cache.require_room(RELEASE_MB, f"PostgreSQL {release}")
-            say(f"Installing PostgreSQL {release}")
+            say(f"Installing PostgreSQL {name}")
             # Conda writes the prefix into the binaries, so it can't be built aside and moved.
             shutil.rmtree(prefix, ignore_errors=True)
-            _conda_forge(f"install PostgreSQL {release}", "install", release, prefix)
+            _conda_forge(f"install PostgreSQL {release}", "install", release, prefix, *packages)
             (prefix / COMPLETE).touch()
     return prefix / "bin"

@@ -3,8 +3,12 @@
 import re
 from collections.abc import Mapping
 from math import inf
+from typing import TYPE_CHECKING
 
-from pgstudy.errors import InputError
+from pgstudy.errors import InputError, suggest
+
+if TYPE_CHECKING:  # psycopg is slow to import, and a parameter file is checked without it
+    from pgstudy.postgres.connections import Connection
 
 Settings = Mapping[str, str | int | float | bool]
 
@@ -55,6 +59,7 @@ UNITS_KB = {
     "work_mem": 1,
     "maintenance_work_mem": 1,
 }
+_OUTRANKING = ("global", "database", "user", "database user", "session")
 _KB = {"kB": 1, "MB": 1024, "GB": 1024**2}
 
 
@@ -62,13 +67,38 @@ def as_text(value: str | int | float | bool) -> str:
     return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
 
-def checked(settings: Settings) -> dict[str, str]:
+def well_named(settings: Settings) -> dict[str, str]:
     for name in settings:
         if not re.fullmatch(r"[A-Za-z_][\w.]*", name):
             raise InputError(f"{name!r} is not the name of a setting. Check its spelling.")
-        if name.lower() in RESERVED:
-            raise InputError(f"pgstudy sets {name} itself, to keep servers private. Leave it out.")
     return {name.lower(): as_text(value) for name, value in settings.items()}
+
+
+def checked(settings: Settings) -> dict[str, str]:
+    found = well_named(settings)
+    if reserved := RESERVED & found.keys():
+        raise InputError(
+            f"pgstudy sets {min(reserved)} itself, to keep servers private. Leave it out."
+        )
+    return found
+
+
+def not_in_effect(connection: "Connection", settings: Mapping[str, str]) -> list[str]:
+    """Those of a server's settings for which this session has another value."""
+    query = (
+        "SELECT lower(name), source FROM pg_settings WHERE lower(name) = ANY(%s) OR name ~ '[.]'"
+    )
+    sources: dict[str, str] = dict(connection.execute(query, [list(settings)]).fetchall())
+    found = [name for name in settings if sources.get(name) in _OUTRANKING]
+    # The server takes any name with a dot, and lists it only if a module defines it.
+    for name in (name for name in settings if "." in name and name not in sources):
+        module = name.partition(".")[0]
+        if known := [other for other in sources if other.startswith(f"{module}.")]:
+            raise InputError(f"The module {module} has no setting {name}. {suggest(name, known)}")
+        [(value,)] = connection.execute("SELECT current_setting(%s)", [name])
+        if value != settings[name]:
+            found.append(name)
+    return found
 
 
 def portable_settings(settings: Settings, release: float) -> tuple[dict[str, str], list[str]]:

@@ -72,7 +72,7 @@ def kind_of(path: Path) -> Kind:
             f"{path} is neither SQL nor an archive of pg_dump. If PowerShell's > wrote it, it is "
             "UTF-16: dump it again with `pg_dump -f`."
         )
-    is_dump = re.search(rb"(?m)^-- PostgreSQL database (cluster )?dump\b", head)
+    is_dump = re.search(rb"(?m)^(-- PostgreSQL database (cluster )?dump\b|\\restrict \w)", head)
     return "plain dump" if is_dump else "script"
 
 
@@ -82,6 +82,16 @@ def describe(path: Path) -> dict[str, Any]:
     read = [*files, *(_read_by(path, path.parent, set()) if kind_of(path) == "script" else ())]
     size = sum(file.stat().st_size for file in files)
     return {"file": path.name, "bytes": size, "digest": _digest(read)}
+
+
+def sql_of(path: Path) -> Iterator[str]:
+    """The text of a script and of those that it includes, or of a plain dump, in pieces."""
+    included = _read_by(path, path.parent, set()) if kind_of(path) == "script" else ()
+    for file in (path, *(file for file in included if file and file.suffix.endswith("sql"))):
+        if file.is_file():
+            with opened(file) as content:
+                for lines in iter(partial(content.readlines, 1 << 22), []):
+                    yield b"".join(lines).decode(errors="replace")
 
 
 def digest_of_reads(sql: str, folder: Path) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -71,14 +71,54 @@ def _answering(label: str) -> Iterator[None]:
         raise RunError(f"A statement failed on {label}. The server says:\n{error}") from None
 
 
+@contextmanager
+def rolled_back(connection: Connection, timeout_s: float = CONNECT_TIMEOUT_S) -> Iterator[None]:
+    """A read-only transaction. The server's own timeout holds even if this process is killed."""
+    limit_ms = min(round(1000 * (timeout_s + connections.CANCEL_WITHIN_S)), 2**31 - 1)
+    # With the last setting, the server ends a string where pgstudy's lexer does.
+    local = f"SET LOCAL statement_timeout = {limit_ms}; SET LOCAL standard_conforming_strings = on"
+    try:
+        connection.execute(f"BEGIN READ ONLY; {local}".encode())
+        yield
+    finally:
+        with suppress(psycopg.Error):  # after Ctrl-C it may be busy, and closing it rolls back
+            connection.rollback()
+
+
+def release_of(connection: Connection) -> str:
+    return (connection.info.parameter_status("server_version") or "").split()[0]
+
+
+def _has_own_session(connection: Connection, conninfo: str, label: str) -> bool:
+    """Behind a pooler in transaction mode, clients take turns at the same processes."""
+
+    def process(of: Connection) -> int:
+        with rolled_back(of):
+            [(pid,)] = of.execute("SELECT pg_backend_pid()")
+        return int(pid)
+
+    if (own := process(connection)) == connection.info.backend_pid:
+        return True
+    with connect(conninfo, label) as other:
+        seen = {(process(connection), process(connection), process(other)) for _ in range(20)}
+    return len(seen) == 1 and [pid == own for pid in seen.pop()] == [True, True, False]
+
+
 def describe(conninfo: str, label: str, *, writes: bool = True) -> dict[str, Any]:
     """The server's release, once it is clear that a study can work there."""
     with _answering(label), connect(conninfo, label) as connection:
-        [(release, read_only, may_create)] = connection.execute(
-            "SELECT current_setting('server_version'), current_setting('transaction_read_only'),"
-            " has_database_privilege(current_database(), 'CREATE')"
-        )
-    if writes and read_only == "on":
+        with rolled_back(connection):
+            [(release, read_only, may_create)] = connection.execute(
+                "SELECT current_setting('server_version'),"
+                " current_setting('default_transaction_read_only')::bool OR pg_is_in_recovery(),"
+                " has_database_privilege(current_database(), 'CREATE')"
+            )
+        if writes and not _has_own_session(connection, conninfo, label):
+            raise InputError(
+                f"{label.capitalize()} is behind a pooler in transaction mode, where the study's "
+                "search path and locks would pass to other clients. Connect to the server itself."
+            )
+    if writes and read_only:
         raise InputError(
             f"{label.capitalize()} is read-only: a standby, or default_transaction_read_only is "
             "on. The study writes a table of its own, so give a server that accepts writes."
@@ -107,7 +147,7 @@ def in_own_schema(conninfo: str, label: str) -> Iterator[Callable[[], Connection
     opened: list[Connection] = []
 
     def connect_there() -> Connection:
-        opened.append(connection := _connect_again(conninfo, label))
+        opened.append(connection := connect_again(conninfo, label))
         with _answering(label):
             # The lock tells `clean` that the schema is in use.
             connection.execute("SELECT pg_advisory_lock_shared(%s)", [_lock_key(schema)])
@@ -131,27 +171,17 @@ def in_own_schema(conninfo: str, label: str) -> Iterator[Callable[[], Connection
             say(f"The schema {schema} is left on {label}. `pgstudy clean --server` removes it.")
 
 
-def _connect_again(conninfo: str, label: str) -> Connection:
+def connect_again(conninfo: str, label: str) -> Connection:
     try:
         return connect(conninfo, label)
     except InputError as error:  # it answered when the run began, so the input is not at fault
         raise RunError(str(error)) from None
 
 
-def read_only(conninfo: str, label: str, timeout_s: float) -> Connection:
-    """The server's own timeout ends a statement even if this process is killed."""
-    connection = _connect_again(conninfo, label)
-    limit_ms = min(round(1000 * (timeout_s + connections.CANCEL_WITHIN_S)), 2**31 - 1)
-    with _answering(label):
-        connection.execute(
-            f"SET default_transaction_read_only = on; SET statement_timeout = {limit_ms}".encode()
-        )
-    return connection
-
-
 def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
     """The schemas that killed runs of this role left. One that is in use is not among them."""
-    with _answering("the server"), connect(conninfo, "the server") as connection:
+    label = "the server"
+    with _answering(label), connect(conninfo, label) as connection, connection.transaction():
         candidates = connection.execute(
             "SELECT nspname FROM pg_namespace WHERE nspname ~ %s AND pg_has_role(nspowner, 'USAGE')"
             " AND obj_description(oid, 'pg_namespace') = %s ORDER BY 1",
@@ -159,7 +189,9 @@ def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
         ).fetchall()
         abandoned = []
         for (schema,) in candidates:
-            [(free,)] = connection.execute("SELECT pg_try_advisory_lock(%s)", [_lock_key(schema)])
+            [(free,)] = connection.execute(
+                "SELECT pg_try_advisory_xact_lock(%s)", [_lock_key(schema)]
+            )
             if free:
                 abandoned.append(schema)
                 if drop:
@@ -169,7 +201,8 @@ def abandoned_schemas(conninfo: str, *, drop: bool) -> list[str]:
 
 def psql_script(body: str) -> str:
     """SQL for plain psql that runs `body` in a schema of its own, as `trial.server` would."""
-    return f"""\\set ON_ERROR_STOP on
+    return f"""-- Run this on the server itself, and not through a pooler in transaction mode.
+\\set ON_ERROR_STOP on
 SELECT 'pgstudy_' || key AS schema, ('x0' || key)::bit(64)::bigint AS lock
 FROM substr(md5(random()::text), 1, 15) AS key \\gset
 SELECT pg_advisory_lock(:lock) AS locked \\gset

@@ -2,22 +2,19 @@
 
 import os
 import shutil
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from pathlib import Path
 
 from pgstudy.host import cache, page_cache, programs
 from pgstudy.postgres import wal
-from pgstudy.postgres.cluster import Cluster
-from pgstudy.postgres.fixtures import CachedFixture, Manifest, survey
+from pgstudy.postgres.fixtures import CachedFixture, Manifest, Recipes, survey
 
 # Larger than any catalog, so only a study's own tables and indexes are shared.
 SHARE_FROM_BYTES = 8 << 20
 
 
 class WorkingCopy:
-    def __init__(
-        self, source: CachedFixture, folder: Path, follow_recipe: Callable[[Cluster], None]
-    ) -> None:
+    def __init__(self, source: CachedFixture, folder: Path, follow_recipe: Recipes) -> None:
         self.source = source
         self.folder = folder
         self.data = folder / "data"

@@ -10,7 +10,8 @@ from typing import Any
 
 from bs4 import BeautifulSoup
 
-from pgstudy.present import blocks, handover, to_text
+from pgstudy.errors import CheckFailed
+from pgstudy.present import blocks, to_text
 from pgstudy.present.blocks import Block, Code, Figure, Prose, Table
 from pgstudy.store.runs import Run
 
@@ -23,14 +24,14 @@ class Article:
     findings: list[Block]
     body: list[Block]
     # Why the run counts as failed, though its report is whole.
-    failure: str = ""
+    failure: CheckFailed | None = None
 
     @classmethod
     def of(cls, notebook: Any, run: Run) -> "Article":
         about = notebook.metadata.get("pgstudy", {})
         byline = f"Measured on {run.started_at:%-d %B %Y} with pgstudy, run {run.run_id}"
         article = cls("", byline, list(about.get("tags", ["postgresql", "performance"])), [], [])
-        for cell in handover.cells_of(notebook):
+        for cell in notebook.cells:
             tags = set(cell.metadata.get("tags", ()))
             if not _wanted(tags, run.parameters):
                 continue

@@ -4,7 +4,7 @@ from html import escape
 
 from IPython.display import DisplayHandle
 
-from pgstudy.parameters.kernel import Asked
+from pgstudy.parameters.resolving import Asked
 from pgstudy.store.runs import Run
 
 
@@ -35,7 +35,10 @@ class Banner:
             return
         if asked.set_by_preset:
             values = ", ".join(f"{k} = {v!r:.40}" for k, v in asked.set_by_preset.items())
-            text += f" The preset {asked.preset} sets {values}. Choose another in the cell above."
+            text += (
+                f" The preset {asked.preset} sets {values}. Choose another in the cell above. To "
+                "keep a value that the cell has, write it without its type, as in blocks = 6."
+            )
         style = "border-left:4px solid #0072b2;padding:.4em .8em"
         bundle = {"text/html": f'<p class="mathjax_ignore" style="{style}">{escape(text)}</p>'}
         if self._handle:

@@ -13,11 +13,13 @@ from IPython.display import display
 from pgstudy.analysis import across_runs, results
 from pgstudy.arms import describe
 from pgstudy.errors import StudyError
-from pgstudy.present.explorer import PATIENCE_S, WIDE, Explorer, as_html
+from pgstudy.present.explorer import WIDE, Explorer, as_html
 from pgstudy.store import runs
 from pgstudy.store.database import Store
 
 MOST_ROWS = 200
+# A page must not freeze while another program holds the store.
+PATIENCE_S = 1
 EMPTY = (
     "Nothing is stored yet. Run a study's notebook, or in a terminal "
     "<code>pgstudy run analyze_prefetch --preset smoke</code>, or bring in someone else's run "
@@ -76,7 +78,9 @@ class Browser:
                     "SELECT * FROM machines JOIN runs USING (run_id) ORDER BY started_at DESC, host"
                 )
             ]
-            named = [(f"{row['study']} {row['run_id']}", row["run_id"]) for row in stored]
+            named = [
+                (f"{row['study']} {row['run_id']} {row['title']}", row["run_id"]) for row in stored
+            ]
             self._loading = True
             for control, options, usual in [
                 (self.run, named, 0),

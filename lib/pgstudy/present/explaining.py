@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib import colormaps, colors
 from matplotlib.cm import ScalarMappable
 
-from pgstudy.analysis import causes, executed, plans, units
+from pgstudy.analysis import causes, plan_work, plans, units
 from pgstudy.analysis.causes import Side
 from pgstudy.present import charts, show
 
@@ -24,9 +24,9 @@ LEAST_BYTES = 24
 LEAST_WIDTH, MOST_DEPTH = 0.01, 24
 _ROOTS = ("ParallelQueryMain", "PortalRun", "PostgresMain")
 _FROM_PLANS = {
-    "Pages found in shared buffers": partial(executed.pages, kind="Shared Hit"),
-    "Pages read into them": partial(executed.pages, kind="Shared Read"),
-    "Temporary files": partial(executed.pages, kind="Temp Written"),
+    "Pages found in shared buffers": partial(plan_work.pages, kind="Shared Hit"),
+    "Pages read into them": partial(plan_work.pages, kind="Shared Read"),
+    "Temporary files": partial(plan_work.pages, kind="Temp Written"),
 }
 
 
@@ -39,7 +39,7 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
     if first.plans and second.plans:
         difference = plans.difference(first.plans[0], second.plans[0])
         show.code(difference, language="diff", caption=f"{pair}: the plan")
-        pairs = executed.aligned(first.plans, second.plans)[:MOST_NODES]
+        pairs = plan_work.aligned(first.plans, second.plans)[:MOST_NODES]
         show.table(
             [
                 {"Node": next(filter(None, nodes)).name}
@@ -88,7 +88,7 @@ def _seen(seconds: float) -> str:
     return units.duration(seconds) if seconds else "not seen"
 
 
-def _node(node: executed.Node | None) -> str:
+def _node(node: plan_work.Node | None) -> str:
     return "; ".join(filter(None, [units.duration(node.own_s), node.work])) if node else "absent"
 
 

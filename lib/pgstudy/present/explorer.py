@@ -10,20 +10,16 @@ import pandas as pd
 from IPython.display import display
 
 from pgstudy.analysis import units
-from pgstudy.analysis.results import Results
-from pgstudy.analysis.series import LOWER_BOUND, paired
+from pgstudy.analysis.results import Results, value_of
 from pgstudy.arms import describe
 from pgstudy.errors import StudyError
 from pgstudy.present import formats, to_html
-from pgstudy.present.clickable import Chart, Dots
-from pgstudy.store.database import Store
+from pgstudy.present.explorer_chart import Chart, Dots
 
 # What keeps a control under half a second, however large the run.
 MOST_ARMS = 16
 MOST_ROUNDS = 200
 WIDE = {"layout": {"width": "95%"}}
-# A page must not freeze while another program holds the store.
-PATIENCE_S = 1
 
 
 def as_html(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = "") -> str:
@@ -45,7 +41,7 @@ class Explorer:
         self.image = Chart(on_pick=self._pick)
         self.note, self.evidence = widgets.HTML(), widgets.HTML()
         self.view = widgets.HTML("This run has no timed samples.")
-        self._choices = [self.step, self.metric, self.axis, self.arms, self.baseline, self.scale]
+        self.choices = [self.step, self.metric, self.axis, self.arms, self.baseline, self.scale]
         self._refilling = False
         if self._results:
             what = widgets.HBox([self.experiment, self.step, self.metric])
@@ -55,7 +51,7 @@ class Explorer:
             self._choose_experiment()
             self.experiment.observe(self._choose_experiment, "value")
             self.sample.observe(self._show_evidence, "value")
-            for control in self._choices:
+            for control in self.choices:
                 control.observe(self._draw, "value")
 
     def choose_as(self, other: "Explorer") -> None:
@@ -63,10 +59,12 @@ class Explorer:
         if other.experiment.value in self._results:
             self.experiment.value = other.experiment.value
             self._refilling = True
-            for ours, theirs in zip(self._choices, other._choices, strict=True):
+            for ours, theirs in zip(self.choices, other.choices, strict=True):
                 offered = [each[1] if isinstance(each, tuple) else each for each in ours.options]
                 if ours is self.arms:
-                    ours.value = [arm for arm in theirs.value if arm in offered]
+                    unchosen = {arm for _, arm in theirs.options} - set(theirs.value)
+                    chosen = [arm for arm in offered if arm not in unchosen] or offered
+                    ours.value = chosen[:MOST_ARMS]
                 elif theirs.value in offered:
                     ours.value = theirs.value
             self._refilling = False
@@ -78,10 +76,10 @@ class Explorer:
         self._rows = rows = results.samples()
         numbers = rows.select_dtypes("number").dropna(axis="columns", how="all")
         arms = [(describe(arm), arm) for arm in rows["arm_key"].unique()]
-        axes = [axis for axis in [*results._axes, "block"] if rows[axis].nunique() > 1]
+        axes = [axis for axis in [*results.axes, "block"] if rows[axis].nunique() > 1]
         self._refilling = True
         self.step.options = list(rows["step"].unique())
-        skipped = {"block", *results._axes}
+        skipped = {"block", *results.axes}
         self.metric.options = [name for name in numbers if name not in skipped] or ["seconds"]
         self.axis.options = [("a row for each arm", ""), *((axis, axis) for axis in axes)]
         self.baseline.options = [("none: show the values", ""), *arms]
@@ -95,29 +93,25 @@ class Explorer:
         if self._refilling:
             return
         rows, metric, baseline = self._rows, self.metric.value, self.baseline.value
-        of_step = rows.loc[rows["step"] == self.step.value, ["arm_key", "block", "status", metric]]
-        arms = self.arms.value[:MOST_ARMS]
+        arms = list(self.arms.value[:MOST_ARMS])
+        of_step = rows[(rows["step"] == self.step.value) & rows["arm_key"].isin([*arms, baseline])]
         self._shown = of_step[of_step["arm_key"].isin(arms)]
-        valid = of_step[(of_step["status"] != "error") & of_step["arm_key"].isin([*arms, baseline])]
-        unit, factor = units.of_metric(metric)
-        by_arm = {arm: r.groupby("block")[metric].mean() for arm, r in valid.groupby("arm_key")}
-        for arm in valid.loc[valid["status"] == "timeout", "arm_key"].unique():
-            by_arm[arm].attrs[LOWER_BOUND] = True
-        nothing = pd.Series(dtype=float)
-        scale, unit_name = unit.for_axis(valid[metric].max() * factor)
-        base = by_arm.get(baseline, nothing) if baseline else 1 / (scale * factor)
-        dots = Dots(
-            {arm: paired(by_arm.get(arm, nothing), base) for arm in arms},
-            title=f"{metric} of {self.step.value}" + " against the baseline" * bool(baseline),
-            unit="ratio within a block" if baseline else unit_name,
-            log=self.scale.value == "log",
-        )
-        self.image.draw(dots, self.axis.value)
-        count = len(self.arms.options)
-        rest = f" Choose others above, up to {MOST_ARMS} at a time." * (len(arms) < count)
-        self.note.value = (
-            f"{len(arms)} of {count} arms are shown.{rest} Click a dot to see its trial."
-        )
+        value = value_of(of_step, metric, ["arm_key"]).where(step=self.step.value)
+        title = f"{metric} of {self.step.value}"
+        if baseline:
+            value, title = value / value.where(arm_key=baseline), f"{title} against the baseline"
+        scale, unit = value.unit.for_axis(value.frame()["value"].max())
+        by_arm = {arm: (value * scale).where(arm_key=arm).cell for arm in arms}
+        unit = "ratio within a block" if baseline else unit
+        self.image.draw(Dots(by_arm, title, unit, self.scale.value == "log"), self.axis.value)
+        notes = [f"{len(arms)} of {len(self.arms.options)} arms are shown."]
+        if len(arms) < len(self.arms.options):
+            notes.append(f"Choose others above, up to {MOST_ARMS} at a time.")
+        if value:
+            notes.append("Click a dot to see its trial.")
+        else:
+            notes.append(f"There is nothing to draw: {escape(value.why_empty)}.")
+        self.note.value = " ".join(notes)
         self.sample.max = max(1, len(self._shown))
         self._show_evidence()
 
@@ -138,19 +132,8 @@ class Explorer:
 
     def _executions(self, sample: pd.Series) -> str:
         results = self._results[self.experiment.value]
-        query = """SELECT round, place, slices.seconds::DOUBLE[] AS times
-            FROM slices JOIN samples USING (run_id, experiment, block, arm, ordinal)
-            WHERE (run_id, experiment, block, arm::VARCHAR, step) = (?, ?, ?, ?, ?)
-            ORDER BY round"""
-        key = [
-            results._run_id,
-            results.name,
-            int(sample["block"]),
-            sample["arm_key"],
-            sample["step"],
-        ]
         try:
-            turns = Store(results._store.folder, patience_s=PATIENCE_S).select(query, key)
+            turns = results.executions(sample["arm_key"], int(sample["block"]), sample["step"])
         except StudyError as error:
             return f"<p>{escape(str(error))}</p>"
         rows = [

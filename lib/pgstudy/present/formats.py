@@ -1,7 +1,6 @@
 """Numbers, lists and frames as the text of a report."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,27 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pgstudy.analysis import units
-from pgstudy.analysis.ratios import Ratio
-from pgstudy.analysis.series import mean_of
 from pgstudy.analysis.values import Value
 from pgstudy.present import blocks
 from pgstudy.words import capitalised
-
-
-def _of_series(values: pd.Series, formatted: Callable[[float], str]) -> str:
-    mean = mean_of(values)
-    return "≥ " * (mean.high == math.inf) + formatted(mean.estimate)
-
-
-def number(value: float | pd.Series) -> str:
-    """Three significant digits, and never an exponent."""
-    return _of_series(value, units.number) if isinstance(value, pd.Series) else units.number(value)
-
-
-def duration(seconds: float | pd.Series) -> str:
-    if isinstance(seconds, pd.Series):
-        return _of_series(seconds, units.duration)
-    return units.duration(seconds)
 
 
 def sentence(template: str, *values: object, when: object = True) -> str:
@@ -41,13 +22,13 @@ def sentence(template: str, *values: object, when: object = True) -> str:
 def _says_nothing(value: object) -> bool:
     """Empty, or bounded on both sides, as the ratio of two timeouts is."""
     return isinstance(value, Value) and all(
-        not cell.kept or (cell.at_least and cell.at_most) for cell in value._cells.values()
+        not cell.kept or (cell.at_least and cell.at_most) for cell in value.cells.values()
     )
 
 
 def rows_of(columns: Mapping[str, Value], by: Sequence[str]) -> list[dict[str, Any]]:
     """A row for each label of the axes `by`. Each cell is looked up by its own labels."""
-    parts = {heading: dict(value.each(*by)) for heading, value in columns.items() if value._cells}
+    parts = {heading: dict(value.each(*by)) for heading, value in columns.items() if value.cells}
     return [
         dict(
             zip(map(capitalised, by), map(_label, labels if len(by) > 1 else [labels]), strict=True)
@@ -71,13 +52,11 @@ def _cell(value: Any) -> str:
     if isinstance(value, Value):
         # Of one arm, so with no label. An arm that ran and has no value says so.
         return (
-            value._cell.text(interval=value.unit is units.RATIO)
+            value.cell.text(interval=value.unit is units.RATIO)
             if value
-            else "lost" * bool(value._cells)
+            else ("lost" if value.cells else "")
         )
-    if isinstance(value, Ratio) and not value:
-        return ""
-    return number(float(value)) if isinstance(value, Real) else str(value)
+    return units.number(float(value)) if isinstance(value, Real) else str(value)
 
 
 def as_table(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = "") -> blocks.Table:

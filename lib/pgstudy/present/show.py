@@ -14,10 +14,10 @@ import pandas as pd
 from IPython.display import display
 
 from pgstudy import workbench
-from pgstudy.analysis.units import percent, span
+from pgstudy.analysis.units import duration, number, percent, span
 from pgstudy.analysis.values import Value
 from pgstudy.present import blocks, theme, to_html, to_text
-from pgstudy.present.formats import as_table, duration, number, rows_of, sentence
+from pgstudy.present.formats import as_table, rows_of, sentence
 from pgstudy.words import as_csv_text, counted, listed
 
 __all__ = [
@@ -86,9 +86,9 @@ def values(columns: Mapping[str, Value], *by: str, caption: str = "") -> None:
     table(rows_of({str(heading): value for heading, value in columns.items()}, by), caption)
 
 
-def csv(rows: pd.DataFrame) -> str:
+def csv(rows: pd.DataFrame | Iterable[Mapping[str, Any]]) -> str:
     """The text of a file to attach. A name that a spreadsheet would run as a formula stays text."""
-    return str(rows.map(as_csv_text).to_csv(index=False, lineterminator="\n"))
+    return str(pd.DataFrame(rows).map(as_csv_text).to_csv(index=False, lineterminator="\n"))
 
 
 def png(drawn: matplotlib.figure.Figure, dpi: int = DPI) -> bytes:

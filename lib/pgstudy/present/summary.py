@@ -4,13 +4,13 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 import scipy
 import yaml
 
-from pgstudy.analysis.claims import Claim, Verdict
+from pgstudy.analysis.claims import Claim
 from pgstudy.analysis.results import Results
 from pgstudy.arms import describe
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
@@ -48,24 +48,17 @@ def claims(judged: Sequence[Claim]) -> None:
     )
 
 
-def tally(judged: Sequence[Claim]) -> None:
-    counts = Counter(claim.verdict for claim in judged)
-    if counts:
-        parts = [
-            f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if verdict in counts
-        ]
-        show.text(f"Claims, each judged below: {show.listed(parts)}.")
-
-
 def glance(judged: Sequence[Claim]) -> None:
     show.table(
         [{"Claim": c.text, "Verdict": c.verdict} for c in judged if c.verdict != "not tested"]
     )
     untested = sum(claim.verdict == "not tested" for claim in judged)
     open_ones = [claim for claim in judged if claim.verdict == "inconclusive"]
-    notes = [
-        f"This run could not test {counted(untested, 'claim')}; the reasons are below."
-    ] * bool(untested)
+    notes = (
+        [f"This run could not test {counted(untested, 'claim')}; the reasons are below."]
+        if untested
+        else []
+    )
     if open_ones:
         notes.append(
             "Inconclusive means that the measurements allow both: the claim may hold here, and "
@@ -99,7 +92,7 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
             )
     for experiment in experiments:
         warnings += _failures(experiment)
-        measured = experiment._plan["workload"]
+        measured = experiment.plan["workload"]
         if same_python and workloads.get(experiment.name, measured) != measured:
             warnings.append(
                 f"The code of '{experiment.name}' has changed since it was measured. The "
@@ -133,9 +126,9 @@ def _lost_cpu(causes: Sequence[str]) -> bool:
 def _exploratory(experiments: Sequence[Results]) -> str:
     # An experiment that only records facts needs no repeats.
     blocks = {
-        e.name: e._trials["block"].nunique()
+        e.name: e.trials["block"].nunique()
         for e in experiments
-        if len(e.samples()) and not e._survey
+        if len(e.samples()) and not e.is_survey
     }
     short = {name: count for name, count in blocks.items() if count < EXPLORATORY_BELOW}
     if not short:
@@ -144,11 +137,11 @@ def _exploratory(experiments: Sequence[Results]) -> str:
     too_few = fewest < NO_INTERVAL_BELOW
     trusted = f"{EXPLORATORY_BELOW} or more can be trusted."
     if fewest == max(blocks.values()):
-        none = ", which gives no intervals" * too_few
+        none = ", which gives no intervals" if too_few else ""
         return f"This run is exploratory: it has {counted(fewest, 'block')}{none}. {trusted}"
     named = show.listed(f"{name!r} ({counted(count, 'block')})" for name, count in short.items())
     which = "experiments {} are" if len(short) > 1 else "experiment {} is"
-    none = f"Fewer than {NO_INTERVAL_BELOW} blocks give no intervals, and " * too_few
+    none = f"Fewer than {NO_INTERVAL_BELOW} blocks give no intervals, and " if too_few else ""
     return f"The {which.format(named)} exploratory. {none}{trusted}"
 
 
@@ -167,7 +160,7 @@ def _unfair(flagged: Sequence[tuple[str, list[str]]]) -> list[str]:
 
 
 def _failures(experiment: Results) -> list[str]:
-    trials, samples = experiment._trials, experiment.samples("error")
+    trials, samples = experiment.trials, experiment.samples("error")
     found = []
     failed = trials[trials["status"] == "error"]
     for arm, same in failed.groupby("arm_key", sort=False):
@@ -197,7 +190,7 @@ def machine_line(machine: Mapping[str, Any]) -> str:
     if machine["io_scheduler"]:
         storage.append(f"I/O scheduler {machine['io_scheduler']}")
     return (
-        f"{machine['cpu']}, {machine['cores']} cores{' (virtual)' * bool(machine['virtual'])}, "
+        f"{machine['cpu']}, {machine['cores']} cores{' (virtual)' if machine['virtual'] else ''}, "
         f"CPU governor {machine['governor'] or 'not exposed'}, {machine['memory_gb']} GB, "
         f"{machine['kernel']}; {', '.join(storage)}"
     )
@@ -235,7 +228,7 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
         by_line.setdefault(_settings_line(experiment), []).append(experiment.name)
     by_line.pop("", None)
     for line, names in by_line.items():
-        rows.append(("Settings" + f" in {show.listed(names)}" * (len(by_line) > 1), line))
+        rows.append(("Settings" + (f" in {show.listed(names)}" if len(by_line) > 1 else ""), line))
     rows.append(("Software", ", ".join(f"{name} {v}" for name, v in run.libraries.items())))
     show.table([{"Set-up": name, "As recorded": value} for name, value in rows])
     show.code(
@@ -249,14 +242,14 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
 def _settings_line(experiment: Results) -> str:
     """Each setting that was not at its default, with every value that it had."""
     # A trial that started no server has no settings.
-    distinct = list(filter(None, map(json.loads, experiment._trials["settings"].unique())))
+    distinct = list(filter(None, map(json.loads, experiment.trials["settings"].unique())))
     everywhere: list[str] = []
     somewhere: list[str] = []
     for name in sorted(set().union(*distinct)):
         seen = [settings[name] for settings in distinct if name in settings]
         group = everywhere if len(seen) == len(distinct) else somewhere
         group.append(f"{name} = {' / '.join(dict.fromkeys(seen))}")
-    return "; ".join(everywhere) + f". In some arms: {'; '.join(somewhere)}" * bool(somewhere)
+    return "; ".join(everywhere) + (f". In some arms: {'; '.join(somewhere)}" if somewhere else "")
 
 
 def _uneven(samples: pd.DataFrame) -> str:
@@ -285,7 +278,7 @@ def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
     caveats = []
     residency = []
     for experiment in experiments:
-        samples, trials = experiment.samples("disturbed", "resident_fraction"), experiment._trials
+        samples, trials = experiment.samples("disturbed", "resident_fraction"), experiment.trials
         residency += list(samples["resident_fraction"].dropna())
         if samples.empty:
             continue
@@ -296,7 +289,7 @@ def _caveats(run: Run, experiments: Sequence[Results]) -> list[str]:
         )
         line += (
             f", and stopped there because {stopped}."
-            if (stopped := experiment._plan["stopped"])
+            if (stopped := experiment.plan["stopped"])
             else "."
         )
         if groups := int(samples.get("group", pd.Series([0])).max()):

@@ -95,7 +95,7 @@ def narrowed(wide: Figure) -> Figure:
         for axes in figure.axes:
             below = [label.get_text() for label in axes.get_xticklabels()]
             beside = [label.get_text() for label in axes.get_yticklabels()]
-            room = 44 - min(18, max(map(len, beside), default=0)) - 12 * bool(axes.texts)
+            room = 44 - min(18, max(map(len, beside), default=0)) - (12 if axes.texts else 0)
             if sum(len(text) + 1 for text in below) * across > room:
                 axes.tick_params("x", labelrotation=90, labelsize=8)
                 for label in axes.get_xticklabels():

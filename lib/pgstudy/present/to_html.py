@@ -54,7 +54,7 @@ def fragment(block: Block) -> str:
         case Figure(png, alt, narrow):
             source = f'<source media="(max-width: 640px)" srcset="data:image/png;base64,{narrow}">'
             image = f'<img src="data:image/png;base64,{png}" alt="{escape(alt)}">'
-            return f"<figure><picture>{source * bool(narrow)}{image}</picture></figure>"
+            return f"<figure><picture>{source if narrow else ''}{image}</picture></figure>"
         case Table():
             return _table(block)
 
@@ -79,7 +79,7 @@ def _table(table: Table) -> str:
     wordy = sum(widths) + 3 * len(widths) > PHONE_COLUMNS
     body = "\n".join(row("td", texts) for texts in table.rows)
     return (
-        f'{_caption(table.caption)}<div class="table{" wordy" * wordy}"><table>'
+        f'{_caption(table.caption)}<div class="table{" wordy" if wordy else ""}"><table>'
         f"<thead>{row('th', table.columns)}</thead><tbody>{body}</tbody></table></div>"
     )
 

@@ -51,7 +51,9 @@ def _prose(paragraph: str, width: int) -> str:
         underline = ("=" if len(heading[1]) <= 2 else "-") * min(len(heading[2]), width)
         return f"{wrap(heading[2], width=width)}\n{underline}"
     items = re.split(r"\n(?=- )", paragraph)
-    return "\n".join(wrap(item, rest="  " * item.startswith("- "), width=width) for item in items)
+    return "\n".join(
+        wrap(item, rest=("  " if item.startswith("- ") else ""), width=width) for item in items
+    )
 
 
 def _table(table: Table, width: int) -> str:
@@ -83,4 +85,6 @@ def _table(table: Table, width: int) -> str:
 def _record(columns: list[str], row: list[str], width: int) -> str:
     """A row that is too wide for columns: its first cell, and the others below it."""
     fields = [f"{name}: {text}" for name, text in zip(columns, row, strict=True) if text]
-    return "\n".join(wrap(field, "  " * bool(n), "    ", width) for n, field in enumerate(fields))
+    return "\n".join(
+        wrap(field, ("  " if n else ""), "    ", width) for n, field in enumerate(fields)
+    )

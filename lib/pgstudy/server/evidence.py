@@ -32,7 +32,7 @@ class Evidence:
 
     def __init__(self, cluster: Cluster) -> None:
         assert cluster.process
-        self._cluster = cluster
+        self.cluster = cluster
         self._postmaster = psutil.Process(cluster.process.pid)
         self._log_offset = cluster.log.stat().st_size
         log = cluster.read_log(max(0, self._log_offset - 20_000))
@@ -82,7 +82,7 @@ class Evidence:
         work, around = map(counters.growth, self._before, self._snapshot())
         # Run-queue wait is not handed on by an exiting process, so the sum can fall.
         metrics = {name: max(value, 0) for name, value in (work | around).items()}
-        log = self._cluster.read_log(self._log_offset)
+        log = self.cluster.read_log(self._log_offset)
         disturbances = {
             # A step that is itself a CHECKPOINT was not disturbed by one.
             "checkpoint": self._checkpointing

@@ -16,8 +16,8 @@ from pgstudy.host import profiler
 from pgstudy.postgres import lexer
 from pgstudy.privacy import without_constants
 from pgstudy.server.postgres import Postgres
-from pgstudy.server.query import Query
-from pgstudy.server.session import Session
+from pgstudy.server.query import Query, text_of
+from pgstudy.server.session import EXPLAINABLE, Session
 from pgstudy.server.work import TimedOut
 
 # What differs between executions is no cause, so a plan is taken several times if it is quick.
@@ -26,7 +26,6 @@ PROFILE_S = 0.8
 ANALYZE_AGAIN = 3
 WAIT_INTERVAL_S = 0.005
 ON_CPU = "CPU"
-_EXPLAINABLE = {"SELECT", "WITH", "TABLE", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 _ACTIVE = """SELECT coalesce(wait_event_type || ':' || wait_event, %s) FROM pg_stat_activity
     WHERE state = 'active' AND pid <> pg_backend_pid()"""
 
@@ -41,30 +40,25 @@ def plan_of(
 ) -> dict[str, Any] | None:
     """The plan of a query of one statement, or None. Executing a write takes it back."""
     statements = query.statements
-    if (
-        len(statements) != 1
-        or pg.major < 9
-        or not _EXPLAINABLE & set(lexer.words(statements[0])[:1])
-    ):
+    if len(statements) != 1 or pg.major < 9 or lexer.first_word(statements[0]) not in EXPLAINABLE:
         return None
-    options = ["ANALYZE", "BUFFERS", *["WAL"] * (pg.major >= 13)] if executed else []
-    sql = f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {statements[0]}"
-    pg.execute("BEGIN")
+    options = ["ANALYZE", "BUFFERS"] if executed else []
+    if executed and pg.major >= 13:
+        options.append("WAL")
+    prefix = f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) "
     try:
-        if query.prepared and not query.inline:
-            explain = _of_prepared(pg, query, sql.removesuffix(statements[0]), timeout)
-        else:
-            explain = replace(query.with_row(0), sql=sql)
-        rows = pg.attempt(explain, timeout=timeout).rows
+        with pg.rolled_back():
+            if query.prepared and not query.inline and pg.keeps_statements:
+                explain = _of_prepared(pg, query, prefix, timeout)
+            else:
+                explain = replace(query.with_row(0), sql=prefix + statements[0], prepared=False)
+            rows = pg.attempt(explain, timeout=timeout).rows
     except StatementFailed:
         return None
-    finally:
-        if not pg._connection.broken:
-            pg._connection.rollback()
     if not rows:
         return None
     plan: dict[str, Any] = rows[0][0][0]
-    return without_constants(plan, query.sql) if private else plan
+    return without_constants(plan, text_of(query)) if private else plan
 
 
 def _of_prepared(pg: Session, query: Query, explain: str, timeout: float | None) -> Query:
@@ -73,8 +67,8 @@ def _of_prepared(pg: Session, query: Query, explain: str, timeout: float | None)
 
     def execute(number: int) -> str:
         row = query.with_row(number).values[0] if query.values else ()
-        constants = [psycopg.sql.Literal(value).as_string(pg._connection) for value in row]
-        return "EXECUTE examined" + f"({', '.join(constants)})" * bool(constants)
+        constants = [psycopg.sql.Literal(value).as_string(pg.connection) for value in row]
+        return "EXECUTE examined" + (f"({', '.join(constants)})" if constants else "")
 
     for number in range(5):
         pg.attempt(f"EXPLAIN {execute(number)}", timeout=timeout)
@@ -86,6 +80,7 @@ def examine(
     query: Query | str,
     *,
     writes: bool = False,
+    cold: bool = False,
     timeout: float | None = None,
     analyze_again: bool = False,
     private: bool = True,
@@ -99,20 +94,22 @@ def examine(
     found: dict[str, Any] = {"plans": []}
     if writes and not ours:
         return found
-    until = time.monotonic() + PLANS_S
+    if writes and not cold:
+        pg.warm_up(query.with_row(0), timeout=timeout)
+    # Only the first execution of a write, or on a cold server, is like the timed ones.
+    once, until = writes or cold, time.monotonic() + PLANS_S
     with ExitStack() as stack:
-        # A write has one execution that is like the timed ones, so all is gathered from that.
-        if writes and isinstance(pg, Postgres):
+        if once and isinstance(pg, Postgres):
             stack.enter_context(observed(pg, found))
         elif pg.attempt(query.with_row(0), timeout=timeout).status != "ok":
             return found
         while plan := plan_of(pg, query, executed=True, timeout=timeout, private=private):
             found["plans"].append(plan)
-            if writes or len(found["plans"]) == PLANS or time.monotonic() > until:
+            if once or len(found["plans"]) == PLANS or time.monotonic() > until:
                 break
-        if writes and not found["plans"]:
+        if once and not found["plans"]:
             pg.attempt(query, timeout=timeout)
-    if not writes and isinstance(pg, Postgres):
+    if not once and isinstance(pg, Postgres):
         work = pg.in_rounds("profile", query, timeout=timeout)
         with observed(pg, found):
             _repeat_for(PROFILE_S, lambda: work.run(1))
@@ -147,14 +144,14 @@ def _analyzed(pg: Session, query: Query, plan: dict[str, Any], private: bool) ->
 @contextmanager
 def observed(pg: Postgres, found: dict[str, Any]) -> Iterator[None]:
     """Put the server's `waits` and `stacks` during the block into `found`."""
-    assert pg._cluster.process
+    assert pg.cluster.process
     with ExitStack() as stack:
         # Connected before perf starts, which would otherwise follow this backend too.
-        watching = stack.enter_context(pg._cluster.connect())
+        watching = stack.enter_context(pg.cluster.connect())
         if obstacle := profiler.obstacle():
             found["no_profile"] = obstacle
         else:
-            pids = [pg._cluster.process.pid, pg._connection.info.backend_pid]
+            pids = [pg.cluster.process.pid, pg.connection.info.backend_pid]
             found["stacks"] = stack.enter_context(profiler.sampling(pids))
         if pg.major >= 9.6:
             found["waits"] = stack.enter_context(_waits(watching))

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ import psutil
 import psycopg
 
 from pgstudy.errors import (
+    InputError,
     ProgramFailed,
     ProgramTimedOut,
     RunError,
@@ -24,18 +25,18 @@ from pgstudy.errors import (
 )
 from pgstudy.host import cache as cache_folder
 from pgstudy.host import counters, page_cache, programs
-from pgstudy.host.pausable import Backend
 from pgstudy.parameters import setup as set_ups
-from pgstudy.postgres import connections
+from pgstudy.postgres import connections, settings
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.connections import Connection
-from pgstudy.postgres.loading import Loader
+from pgstudy.postgres.dump_loading import Loader
 from pgstudy.server.evidence import Evidence
 from pgstudy.server.query import Query, Statement
 from pgstudy.server.sample import Sample
-from pgstudy.server.session import Session
+from pgstudy.server.session import Session, named
 from pgstudy.server.watcher import Watcher
+from pgstudy.words import listed
 
 Cache = Literal["cold", "warm"]
 CATCH_UP_TIMEOUT_S = 3600
@@ -74,30 +75,46 @@ class Postgres(Session):
         cache_state: dict[str, Any] | None = None,
         locations: Mapping[str, str] | None = None,
     ) -> None:
+        self.cluster = cluster
         super().__init__(cluster.connect(), cluster.build.label, samples, self._connect_when_up)
-        self._cluster = cluster
         self._find_build = find_build
         self._locations = locations or {}
         self._cache_state = cache_state or {}
+        # The settings that it was asked to have, and that would have acted outside it.
+        self.left_out: list[str] = []
 
     @property
     def data_directory(self) -> Path:
-        return self._cluster.data
+        return self.cluster.data
 
     def log(self) -> str:
         """What the server has logged since it last started."""
-        return self._cluster.read_log()
+        return self.cluster.read_log()
 
     def _connect_when_up(self) -> Connection:
         try:
-            self._cluster.wait_until_ready()
-            return self._cluster.connect()
+            self.cluster.wait_until_ready()
+            return self.cluster.connect()
         except (RunError, psycopg.Error):
-            words = self._cluster.last_words()
-            raise ServerCrashed(f"the server did not come back: {words}") from None
+            cause = self.cluster.cause_of_crash()
+            raise ServerCrashed(f"the server did not come back: {cause}") from None
+
+    def _attach(self, connection: Connection) -> None:
+        """Every session reads the server's settings back, and sets those that were outranked."""
+        cluster = self.cluster
+        if outranked := settings.not_in_effect(connection, cluster.settings):
+            connection.close()
+            cluster.session_settings |= {name: cluster.settings[name] for name in outranked}
+            if still := settings.not_in_effect(connection := cluster.connect(), cluster.settings):
+                connection.close()
+                raise InputError(
+                    f"Each new session gets another {listed(still)} than the arm sets, as from a "
+                    "login trigger. Take that out of the set-up, or leave the setting out."
+                )
+        super()._attach(connection)
 
     def _end_backend(self) -> None:
-        self._end_process(self._connection.info.backend_pid)
+        self._end_process(self.connection.info.backend_pid)
 
     def _end_process(self, pid: int) -> None:
         """Ask a backend of this server to end. Killing one that won't restarts the server."""
@@ -108,23 +125,17 @@ class Postgres(Session):
                 backend.wait(connections.CANCEL_WITHIN_S)
             except psutil.TimeoutExpired:
                 backend.kill()
-                self._cluster.await_cause_of_crash()
+                self.cluster.await_cause_of_crash()
 
-    def _keep_to(self, cpus: set[int]) -> None:
+    def keep_to(self, cpus: set[int]) -> None:
         """Only the backend: its parallel workers are the postmaster's children, and stay free."""
         with suppress(OSError, psycopg.Error):
-            os.sched_setaffinity(self._connection.info.backend_pid, cpus)
+            os.sched_setaffinity(self.connection.info.backend_pid, cpus)
 
-    def _cpu_by_process(self) -> dict[int, float]:
-        return counters.cpu_by_process(self._cluster.process.pid) if self._cluster.process else {}
+    def cpu_by_process(self) -> dict[int, float]:
+        return counters.cpu_by_process(self.cluster.process.pid) if self.cluster.process else {}
 
-    def _backend(self) -> Backend | None:
-        # Before 9.4, a postmaster that is told to quit would leave a paused backend behind.
-        if self.major < 9.4 or not self._cluster.process:
-            return None
-        return Backend(self._connection.info.backend_pid, self._cluster.process.pid)
-
-    def _memory_mb(self) -> float:
+    def memory_mb(self) -> float:
         """What the server takes while it is idle, beside its files."""
         if self.major < 8.2:
             return IDLE_SERVER_MB
@@ -133,10 +144,10 @@ class Postgres(Session):
 
     def restart(self, *, cache: Cache) -> None:
         """Stop, and start cold or warm with a new connection. The data stays."""
-        self._connection.close()
-        self._cluster.stop()
-        self._cache_state = start_with(self._cluster, cache, self._cluster.files())
-        self._attach(self._cluster.connect())
+        self.connection.close()
+        self.cluster.stop()
+        self._cache_state = start_with(self.cluster, cache, self.cluster.files())
+        self._attach(self.cluster.connect())
 
     def run(
         self,
@@ -147,17 +158,17 @@ class Postgres(Session):
         timeout: float | None = None,
     ) -> str:
         """Run pgbench or psql against this server, from its build or that of version `client`."""
-        *target, database = self._cluster.client_options()
-        with self._errors_of(program):
-            return self._build_of(client).run(
+        *target, database = self.cluster.client_options()
+        with self.errors_of(program):
+            return self.build_of(client).run(
                 program, *target, *arguments, database, folder=folder, timeout=timeout
             )
 
-    def _build_of(self, client: str | None) -> Build:
-        return self._find_build(client) if client else self._cluster.build
+    def build_of(self, client: str | None) -> Build:
+        return self._find_build(client) if client else self.cluster.build
 
     @contextmanager
-    def _errors_of(self, program: str) -> Iterator[None]:
+    def errors_of(self, program: str) -> Iterator[None]:
         try:
             yield
         except ProgramTimedOut:
@@ -175,28 +186,43 @@ class Postgres(Session):
 
     def script(self, text: str) -> None:
         """Run SQL as psql runs a file: one statement at a time, stopping at an error."""
-        Loader(self._cluster).run(text, self._cluster.log.parent)
+        Loader(self.cluster).run(text, self.cluster.log.parent)
 
-    def load(self, setup: set_ups.Step | Sequence[set_ups.Step], *, database: str = "") -> None:
-        """In a recipe: load a `Setup` parameter. Sessions then work where its tables are."""
-        loader = Loader(self._cluster, database)
-        self._connection.close()
+    def load(
+        self,
+        setup: set_ups.Step | Sequence[set_ups.Step],
+        *,
+        database: str = "",
+        variables: Mapping[str, str] | None = None,
+        allow: Collection[str] = (),
+    ) -> None:
+        """In a recipe: load a `Setup` parameter. Sessions then work where its tables are.
+
+        A setting in it that would act outside the server is left out, unless `allow` names it.
+        """
+        loader = Loader(self.cluster, database, variables or {}, allow)
+        self.connection.close()
         for step in set_ups.steps_of(setup):
             sql, path = set_ups.located(step, self._locations)
             loader.load_text(sql, path) if sql else loader.load_file(path)
         loader.finish()
-        self._notes.write_text(json.dumps(loader.notes), encoding="utf-8")
-        programs.hand_to_server_user(self._notes)
+        self.remember("notes", self.load_notes + loader.notes)
         self.reconnect()
 
-    @property
-    def _notes(self) -> Path:
-        return self._cluster.data / "pgstudy.notes"
+    def remember(self, name: str, value: Any) -> None:
+        """In a recipe: keep a value in the data directory, for its trials to `recall`."""
+        file = self.cluster.data / f"pgstudy.{name}"
+        file.write_text(json.dumps(value), encoding="utf-8")
+        programs.hand_to_server_user(file)
+
+    def recall(self, name: str) -> Any:
+        file = self.cluster.data / f"pgstudy.{name}"
+        return json.loads(file.read_bytes()) if file.exists() else None
 
     @property
     def load_notes(self) -> list[str]:
         """What `load` had to leave out or change."""
-        return list(json.loads(self._notes.read_bytes())) if self._notes.exists() else []
+        return list(self.recall("notes") or ())
 
     def timed(
         self,
@@ -214,8 +240,8 @@ class Postgres(Session):
                 step, statement, timeout=timeout, repeat=repeat, may_fail=may_fail
             )
         if watcher:
-            end = sample._started_at + (sample.seconds or 0) * repeat
-            sample.metrics |= watcher.split(sample._started_at, end)
+            end = sample.started_at + (sample.seconds or 0) * repeat
+            sample.metrics |= watcher.split(sample.started_at, end)
         return sample
 
     def count_dirtied_pages(self) -> None:
@@ -226,25 +252,26 @@ class Postgres(Session):
 
     def watch(self, activity: str | None = None) -> Watcher:
         """Watch this session's backend, or the process whose activity is LIKE the pattern."""
-        pid = None if activity else self._connection.info.backend_pid
-        return Watcher(self._cluster.connect(), pid=pid, activity=activity)
+        pid = None if activity else self.connection.info.backend_pid
+        return Watcher(self.cluster.connect(), pid=pid, activity=activity)
 
     @contextmanager
     def standby(self) -> Iterator["Standby"]:
         """A streaming standby of this server, on the same disk."""
         with cache_folder.scratch() as folder:
-            settings = self._cluster.settings | {"hot_standby": "on"}
-            cluster = Cluster(self._cluster.build, folder, settings)
-            cluster.init_as_standby(self._cluster)
+            cluster = Cluster(
+                self.cluster.build, folder, self.cluster.settings | {"hot_standby": "on"}
+            )
+            cluster.init_as_standby(self.cluster)
             cluster.start()
             try:
                 standby = Standby(cluster, self)
-                with standby._connection:
+                with standby.connection:
                     yield standby
             finally:
                 cluster.stop(clean=False)
 
-    def _wal_position(self, which: str = "insert_") -> int:
+    def wal_position(self, which: str = "insert_") -> int:
         name = f"wal_{which}lsn" if self.major >= 10 else f"xlog_{which}location"
         return _as_bytes(self.value(f"SELECT pg_current_{name}()"), self.major)
 
@@ -257,7 +284,7 @@ class Postgres(Session):
         )
 
     def _server_counters(self) -> counters.Counters:
-        found: counters.Counters = {"wal_bytes": self._wal_position()} if self.major >= 8.2 else {}
+        found: counters.Counters = {"wal_bytes": self.wal_position()} if self.major >= 8.2 else {}
         if self._counts_dirtied_pages:
             found["pages_dirtied"] = self.value(
                 "SELECT coalesce(sum(shared_blks_dirtied), 0)::int8"
@@ -266,9 +293,9 @@ class Postgres(Session):
         return found
 
     @contextmanager
-    def _evidence(self, sample: Sample) -> Iterator[None]:
+    def evidence(self, sample: Sample) -> Iterator[None]:
         before = self._server_counters()
-        evidence = Evidence(self._cluster)
+        evidence = Evidence(self.cluster)
         # Only the first step after a cold start finds the cache cold.
         sample.metrics |= self._cache_state
         self._cache_state = {}
@@ -277,37 +304,35 @@ class Postgres(Session):
         sample.metrics = evidence.collect(elapsed) | sample.metrics
         sample.metrics |= counters.growth(before, self._server_counters())
 
-    def _explained(self, error: psycopg.Error, what: str, statement: str) -> StudyError:
-        if isinstance(error, psycopg.errors.DiskFull) or self._cluster.ran_out_of_disk():
+    def _explained(self, error: psycopg.Error, step: str, statement: str) -> StudyError:
+        if isinstance(error, psycopg.errors.DiskFull) or self.cluster.ran_out_of_disk():
             return disk_full()
-        if self._connection.broken:
-            return self._crash(what)
-        return super()._explained(error, what, statement)
+        if self.connection.broken:
+            return self._crash(step)
+        return super()._explained(error, step, statement)
 
-    def _crash(self, what: str) -> ServerCrashed:
-        self._cluster.await_cause_of_crash()
-        return ServerCrashed(f"the server crashed during {what!r}: {self._cluster.last_words()}")
+    def _crash(self, step: str) -> ServerCrashed:
+        self.cluster.await_cause_of_crash()
+        cause = self.cluster.cause_of_crash()
+        return ServerCrashed(f"the server crashed during {named(step)}: {cause}")
 
 
 class Standby(Session):
     def __init__(self, cluster: Cluster, primary: Postgres) -> None:
-        super().__init__(cluster.connect(), cluster.build.label, primary._samples, cluster.connect)
-        self._cluster = cluster
+        super().__init__(cluster.connect(), cluster.build.label, primary.samples, cluster.connect)
+        self.cluster = cluster
         self._primary = primary
 
     def catch_up(self) -> None:
         """Wait until all the WAL that the primary has written is replayed here."""
         # A commit flushes what VACUUM left in the WAL buffers.
         self._primary.execute("CREATE TEMP TABLE flush_wal (); DROP TABLE flush_wal")
-        target = self._primary._wal_position("")
+        target = self._primary.wal_position("")
         name = "wal_replay_lsn" if self.major >= 10 else "xlog_replay_location"
         deadline = time.monotonic() + CATCH_UP_TIMEOUT_S
         while _as_bytes(self.value(f"SELECT pg_last_{name}()"), self.major) < target:
-            if (
-                time.monotonic() > deadline
-                or "has already been removed" in self._cluster.read_log()
-            ):
-                raise ServerCrashed(f"the standby can't catch up: {self._cluster.last_words()}")
+            if time.monotonic() > deadline or "has already been removed" in self.cluster.read_log():
+                raise ServerCrashed(f"the standby can't catch up: {self.cluster.cause_of_crash()}")
             time.sleep(0.005)
 
 

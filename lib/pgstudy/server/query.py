@@ -30,10 +30,19 @@ class Query:
     prepared: bool = False
     inline: bool = False
     one_by_one: bool = False
+    # The text that reports show, if private variables were filled into `sql`.
+    shown: str = ""
 
     @property
     def statements(self) -> list[str]:
         return lexer.statements(self.sql)
+
+    @property
+    def texts(self) -> list[str]:
+        """What is sent: with `inline`, a text for each row of values."""
+        if not (self.inline and self.values):
+            return [self.sql]
+        return [lexer.with_constants(self.sql, [v or "NULL" for v in row]) for row in self.values]
 
     def with_row(self, number: int) -> "Query":
         """With only that row of values, counted round and round."""
@@ -41,21 +50,21 @@ class Query:
             replace(self, values=[self.values[number % len(self.values)]]) if self.values else self
         )
 
-    def executions(self, connection: Connection) -> list[Execution]:
+    def executions(self, connection: Connection, *, named: bool = True) -> list[Execution]:
         """One for each row of values. Statements are prepared here, outside any timing."""
         wire, encoding = connection.pgconn, connection.info.encoding
         if self.inline and self.values:
-            texts = (
-                lexer.with_constants(self.sql, [v or "NULL" for v in row]) for row in self.values
-            )
-            return [replace(self, sql=text, values=()).executions(connection)[0] for text in texts]
+            plain = (replace(self, sql=text, values=()) for text in self.texts)
+            return [query.executions(connection)[0] for query in plain]
         extended = bool(self.values) or self.prepared
         statements = self.statements if self.one_by_one or extended else [self.sql]
         messages = [text.encode(encoding) for text in statements]
         if not extended:
             return [[partial(wire.send_query, text) for text in messages]]
         if self.prepared:
-            messages = [_prepare(connection, text) for text in messages]
+            messages = [
+                _prepare(connection, next(_names) if named else b"", text) for text in messages
+            ]
         send = wire.send_query_prepared if self.prepared else wire.send_query_params
         rows = [
             [None if value is None else value.encode(encoding) for value in row]
@@ -68,12 +77,11 @@ class Query:
         ]
 
 
-def _prepare(connection: Connection, text: bytes) -> bytes:
-    name = next(_names)
+def _prepare(connection: Connection, name: bytes, text: bytes) -> bytes:
     if (result := connection.pgconn.prepare(name, text)).status != pq.ExecStatus.COMMAND_OK:
         raise errors.error_from_result(result, encoding=connection.info.encoding)
     return name
 
 
 def text_of(statement: Statement | Query) -> str:
-    return statement.sql if isinstance(statement, Query) else str(statement)
+    return statement.shown or statement.sql if isinstance(statement, Query) else str(statement)

@@ -29,25 +29,25 @@ class Sample:
     seconds: float | None = None
     status: Literal["ok", "timeout", "error"] = "ok"
     metrics: dict[str, Any] = field(default_factory=dict)
-    _release: str | None = None
-    _started_at: float = 0.0
-    _transformer: Transformer | None = field(default=None, repr=False)
-    _results: list[PGresult] = field(default_factory=list, repr=False)
-    _slices: list[Slice] = field(default_factory=list, repr=False)
+    release: str | None = None
+    started_at: float = 0.0
+    transformer: Transformer | None = field(default=None, repr=False)
+    results: list[PGresult] = field(default_factory=list, repr=False)
+    slices: list[Slice] = field(default_factory=list, repr=False)
 
     @property
     def _result(self) -> PGresult | None:
         """The last one with rows, or else the last."""
-        with_rows = [found for found in self._results if found.status == ExecStatus.TUPLES_OK]
-        return next(reversed(with_rows or self._results), None)
+        with_rows = [found for found in self.results if found.status == ExecStatus.TUPLES_OK]
+        return next(reversed(with_rows or self.results), None)
 
     @property
     def rows(self) -> list[tuple[Any, ...]]:
         """The statement's rows. They are decoded here, outside the timed region."""
-        if not (self._transformer and (result := self._result)):
+        if not (self.transformer and (result := self._result)):
             return []
-        self._transformer.set_pgresult(result)
-        return self._transformer.load_rows(0, result.ntuples, tuple)
+        self.transformer.set_pgresult(result)
+        return self.transformer.load_rows(0, result.ntuples, tuple)
 
     @property
     def outcome(self) -> str | None:
@@ -61,7 +61,7 @@ class Sample:
         tag = (result.command_status or b"").decode()
         return f"{tag}, digest {digest % 2**48:012x}" if result.ntuples else tag
 
-    def _end(self, started: float) -> None:
+    def end(self, started: float) -> None:
         """Take the time since `started`, unless the step gave its own or has none."""
         if self.seconds is None and self.status == "ok":
             self.seconds = time.perf_counter() - started

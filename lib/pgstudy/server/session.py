@@ -2,10 +2,10 @@
 
 import json
 import math
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -15,23 +15,24 @@ import psycopg
 from psycopg.adapt import Transformer
 
 from pgstudy.errors import ServerCrashed, StatementFailed, StudyError
-from pgstudy.host.pausable import Backend
-from pgstudy.postgres import connections
+from pgstudy.postgres import connections, lexer
 from pgstudy.postgres.connections import Connection, Execution, Timing
 from pgstudy.postgres.versions import major
-from pgstudy.privacy import without_data, without_paths
+from pgstudy.privacy import public_error, without_paths
 from pgstudy.server.query import Query, Statement, text_of
-from pgstudy.server.repeated import Repeated
 from pgstudy.server.sample import Sample
-from pgstudy.server.work import Work
+from pgstudy.server.work import TimedOut, Work
 
-# Errors of these classes name objects and limits. The others may quote a row, and unmarked.
-_NO_DATA_IN = ("0A", "25", "26", "3F", "40", "42", "53", "54", "55", "57", "58")
+READING = {"SELECT", "WITH", "TABLE", "VALUES", "SHOW"}
+EXPLAINABLE = {"SELECT", "WITH", "TABLE", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 COPY_CHUNK_BYTES = 1 << 18
 
 
 class Session:
     """All that can be done through a connection alone, as on a user's server."""
+
+    # Whether a statement that is prepared now is still there in the next transaction.
+    keeps_statements = True
 
     def __init__(
         self,
@@ -42,13 +43,13 @@ class Session:
     ) -> None:
         self.major = major(release)
         self.notices: list[str] = []
-        self._release = release
-        self._samples = samples
+        self.release = release
+        self.samples = samples
         self._connect = connect
         self._attach(connection)
 
     def _attach(self, connection: Connection) -> None:
-        self._connection = connection
+        self.connection = connection
         connection.add_notice_handler(
             lambda notice: self.notices.append(
                 f"{notice.message_primary}\n{notice.message_detail or ''}"
@@ -57,48 +58,48 @@ class Session:
 
     def reconnect(self) -> None:
         """Go on with a new connection, so that nothing is left of what the session had set."""
-        self._connection.close()
+        self.connection.close()
         self._attach(self._connect())
 
     def _end_backend(self) -> None:
         """End the session's backend, which ignored a cancel."""
         with suppress(psycopg.Error), self._connect() as other:
-            other.execute("SELECT pg_terminate_backend(%s)", [self._connection.info.backend_pid])
+            other.execute("SELECT pg_terminate_backend(%s)", [self.connection.info.backend_pid])
 
-    def _executions(self, statement: Statement | Query) -> list[Execution]:
+    def executions(self, statement: Statement | Query) -> list[Execution]:
         if isinstance(statement, Query):
-            return statement.executions(self._connection)
-        return [[partial(self._connection.pgconn.send_query, self._encoded(statement))]]
+            return statement.executions(self.connection)
+        return [[partial(self.connection.pgconn.send_query, self._encoded(statement))]]
 
-    def _time(
+    def time_executions(
         self, executions: Iterable[Execution], timeout: float | None, deadline: float = math.inf
     ) -> Timing:
         """Whatever a timeout stopped, the session can be used afterwards."""
         timing = connections.time_executions(
-            self._connection, executions, timeout=timeout, deadline=deadline
+            self.connection, executions, timeout=timeout, deadline=deadline
         )
         if timing.hung:
             self._end_backend()
             self.reconnect()
         elif timing.timed_out:
-            self._connection.rollback()
+            self.connection.rollback()
         return timing
 
-    def _keep_results(self, sample: Sample, timing: Timing) -> None:
-        sample._transformer, sample._results = Transformer(self._connection), timing.results
+    def keep_results(self, sample: Sample, timing: Timing) -> None:
+        sample.transformer, sample.results = Transformer(self.connection), timing.results
 
     def _encoded(self, statement: Statement) -> bytes:
         if isinstance(statement, str):
-            return statement.encode(self._connection.info.encoding)
-        return statement.as_bytes(self._connection)
+            return statement.encode(self.connection.info.encoding)
+        return statement.as_bytes(self.connection)
 
     def execute(
         self, statement: Statement, parameters: Sequence[Any] | None = None
     ) -> list[tuple[Any, ...]]:
         """Run SQL untimed, and return its rows."""
         text = self._encoded(statement)
-        with self._explaining(text.decode(errors="replace").strip()[:60]):
-            cursor = self._connection.execute(text, parameters)
+        with self.running(statement=text.decode(errors="replace")):
+            cursor = self.connection.execute(text, parameters)
             return cursor.fetchall() if cursor.description else []
 
     def value(self, statement: Statement, parameters: Sequence[Any] | None = None) -> Any:
@@ -107,24 +108,36 @@ class Session:
 
     def allowed(self, statement: Statement) -> bool:
         """Run SQL that the role may have no right to, and say whether it ran."""
-        with self._explaining(str(statement)):
+        with self.running(statement=str(statement)):
             try:
-                self._connection.execute(self._encoded(statement))
+                self.connection.execute(self._encoded(statement))
             except psycopg.errors.InsufficientPrivilege:
                 return False
         return True
 
+    @contextmanager
+    def rolled_back(self, how: str = "") -> Iterator[None]:
+        """A transaction that is never committed."""
+        self.execute(f"BEGIN {how}")
+        try:
+            yield
+        finally:
+            if not self.connection.broken:
+                self.connection.rollback()
+
     def warm_up(self, statement: str | Query, *, timeout: float | None = None) -> None:
-        """Run SQL once, untimed, to fill the caches. SQL that would write is not run."""
-        self.execute("SET default_transaction_read_only = on")
-        self.execute("BEGIN")
-        # Any real error shows when the statement is timed.
-        with suppress(psycopg.Error):
-            self._time(self._executions(statement), timeout)
-        self.execute(
-            "ROLLBACK; RESET default_transaction_read_only"
-            + "; DEALLOCATE ALL" * (self.major >= 8.3)
-        )
+        """Fill the caches, and leave all the work to be done: what would write is only planned."""
+        query = Query(statement) if isinstance(statement, str) else statement
+        attempts = []
+        for text in query.statements:
+            if lexer.first_word(text) in EXPLAINABLE:
+                attempts.append(f"EXPLAIN {text}")
+            if lexer.first_word(text) in {*READING, "DO", "CALL"}:
+                attempts.append(text)
+        for text in attempts:
+            # Any real error shows when the statement is timed.
+            with suppress(StatementFailed), self.rolled_back("READ ONLY"):
+                self.attempt(replace(query, sql=text, prepared=False), timeout=timeout)
 
     def copy(self, statement: Statement, source: Path | Iterable[bytes]) -> None:
         """Stream a file or chunks of bytes into a COPY ... FROM STDIN."""
@@ -132,8 +145,8 @@ class Session:
             with source.open("rb") as file:
                 self.copy(statement, chunks(file))
             return
-        cursor = self._connection.cursor()
-        with self._explaining("COPY"), cursor, cursor.copy(self._encoded(statement)) as copy:
+        cursor = self.connection.cursor()
+        with self.running("COPY"), cursor, cursor.copy(self._encoded(statement)) as copy:
             for chunk in source:
                 copy.write(chunk)
 
@@ -142,9 +155,9 @@ class Session:
         if self.major < 9.0:
             return {"Text": [line for (line,) in self.execute(f"EXPLAIN {statement}")]}
         explain = self._encoded(f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) {statement}")
-        with self._explaining("EXPLAIN"):
+        with self.running("EXPLAIN"):
             # The extended protocol refuses a second statement, which would really be run.
-            [(plan,)] = self._connection.execute(explain, binary=True)
+            [(plan,)] = self.connection.execute(explain, binary=True)
         return dict((json.loads(plan) if isinstance(plan, str) else plan)[0])
 
     def timed(
@@ -161,37 +174,39 @@ class Session:
         With `may_fail`, an error of the SQL is kept as a failed sample, and is not raised.
         """
         try:
-            with self._explaining(step, text_of(statement)):
-                executions = self._executions(statement)
-            count = repeat * len(executions)
             with self._step(step, text_of(statement)) as sample:
+                executions = self.executions(statement)
+                count = repeat * len(executions)
                 deadline = time.perf_counter() + (timeout or math.inf) * count
-                timing = self._time(islice(cycle(executions), count), None, deadline)
+                timing = self.time_executions(islice(cycle(executions), count), None, deadline)
                 if timing.timed_out:
                     sample.seconds, sample.status = timeout, "timeout"
                 else:
                     sample.seconds = sum(timing.seconds) / count
-                    self._keep_results(sample, timing)
+                    self.keep_results(sample, timing)
                 if count > 1:
                     sample.metrics["executions"] = count
+        except TimedOut:
+            self.samples.append(sample := self.new_sample(step))
+            sample.seconds, sample.status = timeout, "timeout"
         except StatementFailed as error:
             if not may_fail:
                 raise
-            self._connection.rollback()
-            self._samples.append(sample := self._new_sample(step))
+            self.connection.rollback()
+            self.samples.append(sample := self.new_sample(step))
             sample.invalidate(error.public)
         return sample
 
     def attempt(self, statement: Statement | Query, *, timeout: float | None = None) -> Sample:
         """Run SQL once under a timeout. Its `Sample` is not stored."""
-        sample = self._new_sample("untimed")
-        with self._explaining(text_of(statement).strip()[:60], text_of(statement)):
-            timing = self._time(self._executions(statement)[:1], timeout)
+        sample = self.new_sample("untimed")
+        with self.running(statement=text_of(statement)):
+            timing = self.time_executions(self.executions(statement)[:1], timeout)
         if timing.timed_out:
             sample.seconds, sample.status = timeout, "timeout"
         else:
             [sample.seconds] = timing.seconds
-            self._keep_results(sample, timing)
+            self.keep_results(sample, timing)
         return sample
 
     def in_rounds(
@@ -202,18 +217,19 @@ class Session:
         timeout: float | None = None,
         may_fail: bool = False,
         least_rounds: int = 1,
-        may_pause: bool = False,
+        roll_back: bool = False,
     ) -> Work:
         """SQL to `yield` in `study.rounds`, which gives back its `Sample`.
 
-        With `may_pause`, the arms take turns within each execution of a long statement.
+        With `roll_back`, each execution is taken back, and that is not timed.
         """
-        work = Repeated(self, self._new_sample(step), statement, timeout)
-        work.may_fail, work.least_rounds, work.may_pause = may_fail, least_rounds, may_pause
+        kind = RolledBack if roll_back else Repeated
+        work = kind(self, self.new_sample(step), statement, timeout)
+        work.may_fail, work.least_rounds = may_fail, least_rounds
         return work
 
-    def _new_sample(self, step: str) -> Sample:
-        return Sample(step, _release=self._release)
+    def new_sample(self, step: str) -> Sample:
+        return Sample(step, release=self.release)
 
     def step(self, name: str) -> AbstractContextManager[Sample]:
         """Time whatever the block does as one step."""
@@ -221,62 +237,118 @@ class Session:
 
     @contextmanager
     def _step(self, name: str, statement: str) -> Iterator[Sample]:
-        sample = self._new_sample(name)
+        sample = self.new_sample(name)
         self.notices.clear()
         try:
-            with self._explaining(name, statement), self._evidence(sample):
-                sample._started_at, started = time.time(), time.perf_counter()
+            with self.running(name, statement), self.evidence(sample):
+                sample.started_at, started = time.time(), time.perf_counter()
                 yield sample
-                sample._end(started)
+                sample.end(started)
         except ServerCrashed as crash:
             sample.invalidate(str(crash))
-            self._samples.append(sample)
+            self.samples.append(sample)
             raise
-        self._samples.append(sample)
+        self.samples.append(sample)
 
     @contextmanager
-    def _evidence(self, sample: Sample) -> Iterator[None]:
+    def evidence(self, sample: Sample) -> Iterator[None]:
         yield
 
-    def _keep_to(self, cpus: set[int]) -> None:
+    def keep_to(self, cpus: set[int]) -> None:
         pass
 
-    def _cpu_by_process(self) -> dict[int, float]:
+    def cpu_by_process(self) -> dict[int, float]:
         return {}
 
-    def _backend(self) -> Backend | None:
-        """Only a backend of ours is ever paused."""
-        return None
-
-    def _settings(self) -> dict[str, str]:
+    def changed_settings(self) -> dict[str, str]:
         """The settings that are not at their default, less those that tell where a server is."""
         rows = self.execute(
             "SELECT name, current_setting(name) FROM pg_settings"
-            " WHERE source NOT IN ('default', 'override', 'client', 'environment variable')"
+            " WHERE source NOT IN ('default', 'override', 'environment variable')"
             " AND category ~ '^(Resource|Write|Query|Autovacuum|Vacuum|Statistics|Developer)'"
             " AND name !~ 'command|directory|file$|conninfo' ORDER BY 1"
         )
         return {name: without_paths(value) for name, value in rows}
 
     @contextmanager
-    def _explaining(self, what: str, statement: str = "") -> Iterator[None]:
+    def running(self, step: str = "", statement: str = "") -> Iterator[None]:
+        """Surrounds all that is sent to the server, and turns its errors into ours."""
         try:
             yield
         except psycopg.Error as error:
-            raise self._explained(error, what, statement) from None
+            raise self._explained(error, step, statement) from None
 
-    def _explained(self, error: psycopg.Error, what: str, statement: str) -> StudyError:
-        if self._connection.broken:
-            return ServerCrashed(f"the connection was lost during {what!r}")
-        kind, words = (error.sqlstate or "")[:2], error.diag.message_primary or str(error)
-        if kind and kind not in _NO_DATA_IN:
-            words = re.sub(r"(?<=.)(?=[A-Z])", " ", type(error).__name__.rstrip("_")).lower()
-        public = without_data(words, statement) + f" (SQLSTATE {error.sqlstate})" * bool(kind)
+    def _explained(self, error: psycopg.Error, step: str, statement: str) -> StudyError:
+        if self.connection.broken:
+            return ServerCrashed(f"the connection was lost during {named(step)}")
+        public = public_error(error.sqlstate, error.diag, statement)
         # Out of resources, cancelled, an I/O error or a bug: the server's failure, not the SQL's.
-        if kind in ("53", "57", "58", "XX"):
-            return ServerCrashed(f"the server gave up on {what!r}: {public}")
-        message = f"{what!r} failed. The server says:\n{error}"
+        if (error.sqlstate or "")[:2] in ("53", "57", "58", "XX"):
+            return ServerCrashed(f"the server gave up on {named(step)}: {public}")
+        message = f"{step or statement.strip()[:60]!r} failed. The server says:\n{error}"
         return StatementFailed(message, public=public, sqlstate=error.sqlstate)
+
+
+class SessionWork(Work):
+    """Work on a session's server, with that server's evidence."""
+
+    def __init__(self, session: Session, sample: Sample) -> None:
+        super().__init__(sample)
+        self._session = session
+
+    def measured(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._session.evidence(self.sample)
+
+    def cpu_by_process(self) -> dict[int, float]:
+        return self._session.cpu_by_process()
+
+    def recover(self) -> None:
+        self._session.reconnect()
+
+
+class Repeated(SessionWork):
+    """A statement that is run again and again. All arms get its values in the same order."""
+
+    def __init__(
+        self, session: Session, sample: Sample, statement: Statement | Query, timeout: float | None
+    ) -> None:
+        super().__init__(session, sample)
+        self._statement, self._timeout = statement, timeout
+        self._executions: list[Execution] = []
+        self._done = 0
+
+    def keep_to(self, cpus: set[int]) -> None:
+        self._session.keep_to(cpus)
+
+    def run(self, count: int) -> list[float]:
+        session = self._session
+        self.sample.results = []  # or two huge results would be held at once
+        with session.running(self.sample.step, text_of(self._statement)):
+            if not (self._executions and session.keeps_statements):
+                self._executions = session.executions(self._statement)
+            numbers = range(self._done, self._done + count)
+            coming = [self._executions[number % len(self._executions)] for number in numbers]
+            timing = session.time_executions(coming, self._timeout)
+        if timing.timed_out:
+            raise TimedOut(self._timeout or 0)
+        self._done += count
+        session.keep_results(self.sample, timing)
+        session.notices.clear()
+        return timing.seconds
+
+
+class RolledBack(Repeated):
+    def run(self, count: int) -> list[float]:
+        seconds = []
+        for _ in range(count):
+            with self._session.rolled_back():
+                seconds += super().run(1)
+        return seconds
+
+
+def named(step: str) -> str:
+    """A step, for a message that is stored. An untimed statement may hold private values."""
+    return repr(step) if step else "an untimed statement"
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:

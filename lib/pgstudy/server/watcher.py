@@ -29,7 +29,7 @@ class Watcher:
             connection.close()
             raise TrialSkipped("the watcher needs the process counters of Linux")
         self.ticks: list[Tick] = []
-        self._connection = connection
+        self.connection = connection
         self._pid = pid
         self._activity = activity
         self._has_events = connection.info.server_version >= 90600
@@ -46,7 +46,7 @@ class Watcher:
     ) -> None:
         self._done.set()
         self._thread.join()
-        self._connection.close()
+        self.connection.close()
 
     def split(self, start: float, end: float) -> dict[str, float]:
         """Seconds by what the process did between two `time.time()` values."""
@@ -76,7 +76,7 @@ class Watcher:
             self._done.wait(INTERVAL_S * jitter.uniform(0.5, 1.5))
 
     def _find(self) -> int | None:
-        row = self._connection.execute(
+        row = self.connection.execute(
             "SELECT pid FROM pg_stat_activity WHERE query LIKE %s AND pid <> pg_backend_pid()",
             [self._activity],
         ).fetchone()
@@ -88,7 +88,7 @@ class Watcher:
             f"SELECT {event}, query ~* '^\\s*(autovacuum:|vacuum|analyze)' FROM "
             "pg_stat_get_activity(%s)"
         )
-        found, vacuuming = self._connection.execute(asked, [pid]).fetchone() or (None, False)
+        found, vacuuming = self.connection.execute(asked, [pid]).fetchone() or (None, False)
         # Before 13 the cost delay has no event. Later, a sleeping vacuum that shows none, or a
         # file's, has just woken from that short nap: file I/O itself is state D.
         if vacuuming and (not found or found.startswith("IO:DataFile")):

@@ -1,7 +1,7 @@
 """Work that can be measured in rounds: it runs again and again, a slice at a time."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pgstudy.server.sample import Sample
@@ -23,22 +23,14 @@ class Work:
     may_fail = False
     # However long an execution takes.
     least_rounds = 1
-    # Whether a long run can be taken `in_turns`, and a warm-up `in_background`.
-    may_pause = False
+    # How many runs the sample's time stands for, if the work fixes that. Otherwise it is one's.
+    runs: int | None = None
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
 
     def run(self, count: int) -> list[float]:
         """Run `count` times. Returns the seconds of each run."""
-        raise NotImplementedError
-
-    def in_background(self) -> Iterator[list[float]]:
-        """Run once. It yields nothing as long as that goes on, and then its rough seconds."""
-        raise NotImplementedError
-
-    def in_turns(self, turn_s: float) -> Generator[float]:
-        """Run once. It yields the seconds of each turn, and stands still until the next."""
         raise NotImplementedError
 
     @contextmanager
@@ -62,19 +54,17 @@ class Paced(Work):
 
     # How long it is measured on each arm in a block. That is endless if its `runs` are fixed.
     seconds = warm_up_s = 0.0
-    # How many runs the sample's time stands for, if the work fixes that. Otherwise it is one's.
-    runs: int | None = None
 
     def least_slice_s(self) -> float:
-        """Try the work, and say how short a slice may be."""
+        """How short a turn may be. It is endless if the work can't be paused."""
         raise NotImplementedError
 
     def take_turn(self, seconds: float, *, counts: bool) -> list[float]:
-        """Returns how long it ran, or nothing once it has ended."""
+        """Run for that long, or until it can be paused. Returns how long, or nothing once ended."""
         raise NotImplementedError
 
     def run_through(self) -> list[float]:
-        """Run as one slice, in place of turns."""
+        """Run from its start as one slice, in place of turns."""
         raise NotImplementedError
 
     def settle(self) -> None:

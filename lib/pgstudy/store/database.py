@@ -67,10 +67,10 @@ class Store:
                 self._apply_journal(patience_s=0)
             self._applied_at = time.monotonic()
 
-    def check_format(self) -> None:
+    def check_format(self, patience_s: float = 0) -> None:
         """Refuse a newer store before anything opens it for writing."""
         if not self._format_checked and self.path.exists():
-            self._connect(read_only=True, patience_s=0).close()
+            self._connect(read_only=True, patience_s=patience_s).close()
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
@@ -98,7 +98,7 @@ class Store:
             if not self.path.exists():
                 self._create()
             elif not self._format_checked or self._salvage:
-                Store(self.folder)._connect(read_only=True, patience_s=patience_s).close()
+                Store(self.folder).check_format(patience_s)
             with self._connect(read_only=False, patience_s=patience_s) as database:
                 yield database
         except duckdb.Error as error:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from pgstudy.errors import InputError, suggest
-from pgstudy.privacy import without_files
+from pgstudy.postgres.lexer import as_literal
+from pgstudy.store import earlier_runs, schema
 from pgstudy.store.database import Store, records
 from pgstudy.store.journal import Change
 
@@ -33,10 +34,25 @@ class Run:
     locations: dict[str, str] = field(default_factory=dict)
     machines: dict[str, dict[str, Any]] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
+    format: int = schema.FORMAT
 
     @cached_property
+    def _withheld(self) -> earlier_runs.Withheld | None:
+        is_earlier = self.format < earlier_runs.WITHHOLDING_FROM
+        return earlier_runs.Withheld(self.parameters) if is_earlier else None
+
+    @property
     def public_parameters(self) -> dict[str, Any]:
-        return without_files(self.parameters)
+        return self._withheld.parameters if self._withheld else self.parameters
+
+    def public_rows(self, table: str, *, exported: bool = False) -> str:
+        """SQL for this run's rows of a table, as far as they may be shown."""
+        columns = self._withheld.columns(table, exported=exported) if self._withheld else {}
+        replaced = ", ".join(
+            f"({sql})::{schema.TABLES[table][name]} AS {name}" for name, sql in columns.items()
+        )
+        chosen = f"* REPLACE ({replaced})" if replaced else "*"
+        return f"(SELECT {chosen} FROM {table} WHERE run_id = {as_literal(self.run_id)})"
 
     def as_change(self) -> Change:
         return Change.of_row(
@@ -54,13 +70,17 @@ class Run:
 def listing(store: Store) -> list[dict[str, Any]]:
     """Every run, oldest first."""
     return store.select(
-        """SELECT run_id, study, started_at,
+        """SELECT run_id, study, coalesce(parameters->>'title', '') AS title, started_at,
                   CASE WHEN imported THEN 'imported' WHEN finished_at IS NULL THEN 'unfinished'
                        ELSE 'finished' END AS state,
                   (SELECT count(*) FROM trials t WHERE t.run_id = r.run_id) AS trials,
                   (SELECT count(*) FROM samples s WHERE s.run_id = r.run_id) AS samples
            FROM runs r ORDER BY started_at"""
     )
+
+
+def removal(run_id: str) -> Change:
+    return Change({"run_id": run_id}, {table: [] for table in schema.TABLES})
 
 
 def find(store: Store, wanted: str, study: str | None = None) -> Run:
@@ -71,8 +91,12 @@ def find(store: Store, wanted: str, study: str | None = None) -> Run:
         own = "WHERE run_id = ?", [row["run_id"]]
         locations = records(database, f"SELECT * FROM locations {own[0]}", own[1])
         machines = records(database, f"SELECT * FROM machines {own[0]} ORDER BY host", own[1])
+        formats = records(database, f"SELECT format FROM run_formats {own[0]}", own[1])
+    row |= {name: json.loads(row[name]) for name in ("parameters", "builds")}
+    row["study"] = earlier_runs.study_of(row["study"], row["parameters"])
     return Run(
-        **row | {name: json.loads(row[name]) for name in ("parameters", "builds")},
+        **row,
+        format=formats[0]["format"] if formats else 2,
         locations={found["label"]: found["location"] for found in locations},
         machines={found["host"]: json.loads(found["description"]) for found in machines},
         libraries=json.loads(machines[0]["libraries"]) if machines else {},
@@ -82,7 +106,12 @@ def find(store: Store, wanted: str, study: str | None = None) -> Run:
 def _choose(
     known: list[dict[str, Any]], wanted: str, study: str | None, store: Store
 ) -> dict[str, Any]:
-    own = [row for row in known if study in (None, row["study"])]
+    own = [
+        row
+        for row in known
+        if study in (None, row["study"])
+        or study == earlier_runs.study_of(row["study"], json.loads(row["parameters"]))
+    ]
     for row in known:
         if row["run_id"] == wanted and row not in own:
             raise InputError(f"Run {wanted} belongs to {row['study']}. Open it with that study.")

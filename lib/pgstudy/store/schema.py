@@ -1,6 +1,6 @@
 """The store's format. docs/store.md describes it."""
 
-FORMAT = 2
+FORMAT = 3
 # So that the DuckDB of conda-forge, which lags PyPI's, opens the file.
 STORAGE_VERSION = "v1.2.0"
 
@@ -18,6 +18,8 @@ TABLES: dict[str, dict[str, str]] = {
     },
     # Paths and connection strings. They are never exported or published.
     "locations": {"run_id": "VARCHAR", "label": "VARCHAR", "location": "VARCHAR"},
+    # The format under which a run began. A run with no row here is of format 1 or 2.
+    "run_formats": {"run_id": "VARCHAR", "format": "INTEGER"},
     "machines": {
         "run_id": "VARCHAR",
         "host": "VARCHAR",
@@ -76,16 +78,17 @@ TABLES: dict[str, dict[str, str]] = {
 
 _VIEWS = {
     "timings": """
-        SELECT run_id, study, host, version, arm, block, step, seconds, status, metrics
+        SELECT run_id, study, host, version, arm, block, step, seconds, status, metrics, experiment
         FROM samples JOIN runs USING (run_id)""",
     "executions": """
         SELECT run_id, study, host, version, arm, block, step, round, place,
-               generate_subscripts(times, 1) AS execution, repeats, unnest(times) AS seconds
+               generate_subscripts(times, 1) AS execution, repeats, unnest(times) AS seconds,
+               experiment
         FROM (SELECT * EXCLUDE (seconds), seconds::DOUBLE[] AS times FROM slices)
         JOIN samples USING (run_id, experiment, block, arm, ordinal) JOIN runs USING (run_id)""",
 }
-# The format that brought each table and view, where that is not the first.
-_SINCE = {"slices": 2, "executions": 2}
+# The format that brought each table, or last changed each view, where that is not the first.
+_SINCE = {"slices": 2, "run_formats": 3, "timings": 3, "executions": 3}
 
 
 def is_in(name: str, format_version: int) -> bool:
@@ -100,6 +103,7 @@ def additions(format_version: int, *, temporary: bool = False) -> str:
         for table in TABLES
     }
     statements = {table: f"{create} TABLE {table} ({columns[table]})" for table in TABLES}
+    create = "CREATE OR REPLACE TEMP" if temporary else "CREATE OR REPLACE"
     statements |= {view: f"{create} VIEW {view} AS {query}" for view, query in _VIEWS.items()}
     return ";".join(sql for name, sql in statements.items() if not is_in(name, format_version))
 

@@ -31,28 +31,12 @@ _DAMAGE = (
 )
 
 
-def _rows_to_share(store: Store, run_id: str) -> dict[str, str]:
-    """Each table's select list. A run of format 1 may hold a user's data, which stays here."""
-    run = runs.find(store, run_id)
-    if run.public_parameters == run.parameters:
-        return {}
-    parameters = json.dumps(run.public_parameters).replace("'", "''")
-    # A plan's conditions may quote a view's constants, and a count's plain digest can be guessed.
-    conditions = r"""'"([^"]*(Cond|Filter|Key|Output|Call))": (\[.*?"\]|"(\\.|[^"\\])*")'"""
-    return {
-        "runs": f"* REPLACE ('{parameters}'::JSON AS parameters)",
-        "facts": f"""* REPLACE (regexp_replace(value, {conditions}, '"\\1": "?"', 'g') AS value)""",
-        "samples": """* REPLACE (json_merge_patch(metrics, '{"outcome": null}') AS metrics)""",
-    }
-
-
 def export(store: Store, run_id: str, target: Path) -> None:
-    shared = _rows_to_share(store, run_id)
+    run = runs.find(store, run_id)
     with tempfile.TemporaryDirectory() as folder:
         with store.reading() as database:
             for table in TABLES:
-                query = f"SELECT {shared.get(table, '*')} FROM {table} WHERE run_id = ?"
-                rows = database.sql(query, params=[run_id])
+                rows = database.sql(f"FROM {run.public_rows(table, exported=True)}")
                 rows.write_parquet(f"{folder}/{table}.parquet", compression="zstd")
         packed = Path(folder, "run.zip")
         with zipfile.ZipFile(packed, "w") as archive:
@@ -63,14 +47,14 @@ def export(store: Store, run_id: str, target: Path) -> None:
 
 
 def timings_as_csv(store: Store, run_id: str) -> bytes:
-    shared = _rows_to_share(store, run_id).get("samples", "*")
+    shared = runs.find(store, run_id).public_rows("samples", exported=True)
     with tempfile.TemporaryDirectory() as folder, store.reading() as database:
-        # The columns of `timings`, and the experiment: two may have the same arm, block and step.
+        # The columns of `timings`.
         rows = database.sql(
             "SELECT run_id, study, host, version, arm, block,"
             " if(list_contains($2, step[1]), '''' || step, step) AS step,"
             " seconds, status, metrics, experiment"
-            f" FROM (SELECT {shared} FROM samples) JOIN runs USING (run_id)"
+            f" FROM {shared} JOIN runs USING (run_id)"
             " WHERE run_id = $1 ORDER BY ALL",
             params=[run_id, list(FORMULA_STARTS)],
         )

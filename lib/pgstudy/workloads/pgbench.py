@@ -8,8 +8,8 @@ from pgstudy.measure.trial import Trial
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.sample import Sample
 from pgstudy.server.work import Work
-from pgstudy.workloads.script import Script
-from pgstudy.workloads.traffic import ScriptWork
+from pgstudy.workloads.pgbench_script import Script
+from pgstudy.workloads.pgbench_work import ScriptWork
 
 __all__ = [
     "ACCOUNTS_COLUMNS",

@@ -10,8 +10,6 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from pgstudy.analysis import units, values
-from pgstudy.analysis.cell import TIMED_OUT, Point
 from pgstudy.analysis.values import Value
 from pgstudy.errors import InputError
 from pgstudy.postgres.versions import release_key
@@ -30,28 +28,18 @@ def _in_order(labels: pd.Series) -> list[Any]:
     return distinct
 
 
-def _of_samples(samples: pd.DataFrame, axes: list[str], y: str) -> Value:
-    rows = samples.dropna(subset=[y]).to_dict("records")
-    points = (
-        (tuple(row[axis] for axis in axes), n, Point(row[y], at_least=TIMED_OUT * timed_out))
-        for n, row in enumerate(rows)
-        for timed_out in [row.get("status") == "timeout"]
-    )
-    return values.of_rows(axes, points, units.COUNT)
-
-
 def _means(value: Value) -> pd.DataFrame:
     """A bound has no mean to draw: one that left the timeouts out would flatter the arm."""
     rows = [
         (*key, found.estimate, found.low, found.high)
-        for key, cell in value._cells.items()
+        for key, cell in value.cells.items()
         if (found := cell.estimate) and not found.is_bound
     ]
     return pd.DataFrame(rows, columns=[*value.axes, "value", "low", "high"])
 
 
 def points(
-    samples: Value | pd.DataFrame,
+    value: Value,
     *,
     x: str,
     y: str = "seconds",
@@ -72,27 +60,25 @@ def points(
     the way that the true value lies.
     """
     named = list(dict.fromkeys(filter(None, [x, hue, panel])))
-    by_block = x == "block" and isinstance(samples, Value)
-    value = samples if isinstance(samples, Value) else _of_samples(samples, named, y)
+    by_block = x == "block"
     if not value:
         return
     dots, means = value.frame(), _means(value)
-    dots = dots.loc[:, ~dots.columns.duplicated()]  # a frame's own `block` is the one to draw
     if means.duplicated(list(value.axes) if by_block else named).any():
-        raise InputError(f"The chart would mix arms. Choose among {listed(value._varying)}.")
+        raise InputError(f"The chart would mix arms. Choose among {listed(value.varying)}.")
     factor, unit = value.unit.for_axis(dots["value"].max())
     theirs = dots.iloc[:0] if published is None else published.assign(value=published[y])
     frames = [dots, dots.assign(low=math.nan, high=math.nan) if by_block else means, theirs]
     both = pd.concat([dots, theirs], ignore_index=True) if len(theirs) else dots
     places = {label: place for place, label in enumerate(_in_order(both[x]))}
     hues = list(map(str, _in_order(both[hue]))) if hue else ["this run"]
-    step = min(0.18, (0.3 if joined else 0.7) / len(hues)) * (hue != x)
+    step = 0 if hue == x else min(0.18, (0.3 if joined else 0.7) / len(hues))
     shifts = {label: (n - (len(hues) - 1) / 2) * step for n, label in enumerate(hues)}
     for n, frame in enumerate(frames):
         series_names = frame[hue].map(str) if hue else pd.Series(hues[0], frame.index)
         at = frame[x].map(places).astype(float) + series_names.map(shifts).astype(float)
         scaled = {name: frame[name] * factor for name in ("value", "low", "high") if name in frame}
-        frames[n] = frame.assign(_hue=series_names, _at=at, **scaled)
+        frames[n] = frame.assign(_hue=series_names, at=at, **scaled)
     panels = _in_order(dots[panel]) if panel else [None]
     columns = 2 if len(panels) == 4 else min(len(panels), 3 if len(panels) < 10 else 4)
     lines = math.ceil(len(panels) / columns)
@@ -118,7 +104,7 @@ def points(
                 log_ticks(axes.yaxis)
             else:
                 axes.set_ylim(bottom=0)
-        figure.supylabel(y_label or unit + " (log scale)" * log, size=9.5)
+        figure.supylabel(y_label or unit + (" (log scale)" if log else ""), size=9.5)
         legend(figure, _handles(frames[0], frames[2], styles, joined, hue not in (None, x)))
 
 
@@ -132,23 +118,23 @@ def _draw_points(
     joined: bool,
 ) -> None:
     colours = {label: colour for label, (colour, _) in styles.items()}
-    common = {"x": "_at", "y": "value", "hue": "_hue", "palette": colours, "legend": False}
-    dots = dots.assign(_at=dots["_at"] + np.random.default_rng(0).uniform(-0.04, 0.04, len(dots)))
+    common = {"x": "at", "y": "value", "hue": "_hue", "palette": colours, "legend": False}
+    dots = dots.assign(at=dots["at"] + np.random.default_rng(0).uniform(-0.04, 0.04, len(dots)))
     for bound, rows in dots.groupby("bound"):
         look = {"marker": "^" if bound > 0 else "v", "s": 45} if bound else {"s": 9}
         sns.scatterplot(rows, **common, **look, alpha=0.4, linewidth=0, ax=axes)
-    axes.vlines(means["_at"], means["low"], means["high"], list(means["_hue"].map(colours)), lw=1.2)
+    axes.vlines(means["at"], means["low"], means["high"], list(means["_hue"].map(colours)), lw=1.2)
     for frame, hollow in ((means, False), (published, True)):
         for label, rows in frame.groupby("_hue"):
             look = _look(*styles[label], joined, hollow)
-            sns.lineplot(rows, x="_at", y="value", estimator=None, legend=False, ax=axes, **look)
+            sns.lineplot(rows, x="at", y="value", estimator=None, legend=False, ax=axes, **look)
 
 
 def _look(colour: str, marker: str, joined: bool, hollow: bool) -> dict[str, Any]:
     line = "--" if hollow else theme.dashes(marker)
     return {
         **{"color": colour, "marker": marker, "markersize": 4.5, "markeredgecolor": colour},
-        **{"markerfacecolor": "white" if hollow else colour, "linestyle": line * joined},
+        **{"markerfacecolor": "white" if hollow else colour, "linestyle": line if joined else ""},
         "linewidth": 1 if hollow else 1.4,
     }
 
@@ -168,3 +154,22 @@ def _handles(
         for frame, hollow in ((dots, False), (published, True))
         if (by_hue or len(published)) and label in set(frame["_hue"])
     }
+
+
+def trade_off(
+    value: Value, against: Mapping[str, float], *, title: str, alt: str, x_label: str
+) -> None:
+    """Each arm's mean and interval, at the percentage that `against` gives for its label."""
+    means = {label: part for label, part in value.each(value.axes[0]) if part and label in against}
+    if not means:
+        return
+    factor, unit = value.unit.for_axis(max(part.mean for part in means.values()))
+    with custom(title=title, alt=alt) as figure:
+        axes, handles = figure.subplots(), {}
+        for label, (colour, marker) in theme.styles(means).items():
+            x, part = 100 * against[label], means[label] * factor
+            axes.vlines(x, part.low, part.high, colour)
+            [handles[label]] = axes.plot(x, part.mean, marker, color=colour)
+        axes.set(xlabel=x_label, ylabel=f"{unit} (log scale)", yscale="log")
+        log_ticks(axes.yaxis)
+        legend(figure, handles)

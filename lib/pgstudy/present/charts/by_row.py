@@ -12,8 +12,8 @@ import seaborn as sns
 from matplotlib import colormaps, colors
 from matplotlib.patches import Patch
 
-from pgstudy.analysis import series, units
-from pgstudy.analysis.ratios import Ratio
+from pgstudy.analysis import units
+from pgstudy.analysis.estimate import Estimate
 from pgstudy.analysis.values import Value
 from pgstudy.postgres.versions import release_key
 from pgstudy.present import theme
@@ -21,7 +21,7 @@ from pgstudy.present.charts.frame import custom, legend, titled
 from pgstudy.present.theme import GREY, PALETTE, log_ticks
 
 
-def _reach(means: Sequence[Ratio], marks: Iterable[float]) -> tuple[float, float]:
+def _reach(means: Sequence[Estimate], marks: Iterable[float]) -> tuple[float, float]:
     """How far blocks are drawn. One that lies further out would squeeze all the intervals."""
     if not all(mean.has_interval and not mean.is_bound and mean.low > 0 for mean in means):
         return -math.inf, math.inf
@@ -32,7 +32,7 @@ def _reach(means: Sequence[Ratio], marks: Iterable[float]) -> tuple[float, float
 
 
 def ratios(
-    pairs: Value | Mapping[str, Value | pd.Series],
+    pairs: Value | Mapping[str, Value],
     *,
     title: str,
     alt: str,
@@ -43,9 +43,8 @@ def ratios(
     """A row for each arm of a ratio, or each named one: its blocks, mean and 95% interval."""
     if isinstance(pairs, Value):
         title = titled(title, pairs)
-        pairs = {pairs._label(key) or pairs.name: pairs._at(key) for key in pairs._cells}
-    found = {k: v if isinstance(v, Value) else series.as_value(v) for k, v in pairs.items()}
-    if not (cells := {label: value._cell for label, value in found.items() if value}):
+        pairs = {pairs.label_of(key) or pairs.name: pairs.at(key) for key in pairs.cells}
+    if not (cells := {label: value.cell for label, value in pairs.items() if value}):
         return
     styles = theme.styles(cells) if all(map(release_key, cells)) else {}
     colours = {row: styles.get(label, PALETTE)[0] for row, label in enumerate(cells)}
@@ -99,16 +98,21 @@ def stacked(
     x_label: str,
     totals: Value | Mapping[str, Sequence[float]] | None = None,
 ) -> None:
-    """A bar for each arm, divided by the axis `part`. `totals` adds each block's as a mark."""
+    """A bar for each arm, divided by the axis `part`. `totals` adds each block's as a mark.
+
+    Sums that have no blocks, as those of a log, come as a frame with a column for each part.
+    """
     if isinstance(totals, Value):
-        cells = totals._cells.items()
-        totals = {totals._label(key): [p.value for p in cell.kept.values()] for key, cell in cells}
+        cells = totals.cells.items()
+        totals = {
+            totals.label_of(key): [p.value for p in cell.kept.values()] for key, cell in cells
+        }
     if isinstance(parts, Value):
         bars: dict[str, dict[Any, float]] = {}
         for name, value in parts.each(part):
-            for key, cell in value._cells.items():
+            for key, cell in value.cells.items():
                 if cell.kept:
-                    bars.setdefault(value._label(key), {})[name] = cell.estimate.estimate
+                    bars.setdefault(value.label_of(key), {})[name] = cell.estimate.estimate
         parts = pd.DataFrame(list(bars.values()), index=list(bars))
     if parts.empty:
         return
@@ -137,18 +141,17 @@ def stacked(
 
 
 def heat_map(
-    cells: Value | Mapping[tuple[str, str], Ratio],
+    value: Value,
     *,
-    x: str = "",
-    y: str = "",
+    x: str,
+    y: str,
     title: str,
     alt: str,
     x_label: str,
     label: str,
 ) -> None:
     """A ratio by its axes `x` and `y`. Only the significant ones get a colour and a number."""
-    if isinstance(cells, Value):
-        cells = {at: value._cell.judged for at, value in cells.each(y, x)}
+    cells = {at: part.cell.judged for at, part in value.each(y, x)}
     if not any(cells.values()):
         return
     rows = list(dict.fromkeys(row for row, _ in cells))

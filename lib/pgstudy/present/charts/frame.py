@@ -19,7 +19,7 @@ def custom(*, title: str, alt: str, height: float = 3.9) -> Iterator[Figure]:
 
 
 def titled(title: str, value: Value) -> str:
-    return title + " (a survey, in few blocks)" * value._survey
+    return title + (" (a survey, in few blocks)" if value.is_survey else "")
 
 
 def legend(figure: Figure, handles: Mapping[str, Any]) -> None:

@@ -1,14 +1,15 @@
-"""A user's own question: its arms and queries, running them, and checking their answers."""
+"""A user's own question: its arms and queries, trying them out, and what came of timing them."""
 
 from importlib import import_module
 from typing import Any
 
 # Imported on first use, so that a parameter file is refused without loading pandas.
 _HOMES = {
-    **dict.fromkeys(["Arms", "Queries", "Sweep", "crossed", "arm_as_row"], "forms"),
-    **dict.fromkeys(["needed_to_load", "setup_as_shown", "setup_mb"], "forms"),
-    **dict.fromkeys(["workloads", "try_out", "room_for_clients"], "running"),
-    **dict.fromkeys(["Checks", "of_query"], "checks"),
+    **dict.fromkeys(["Arms", "Queries", "Sweep", "Cache"], "forms"),
+    "Question": "question",
+    "try_out": "trying",
+    "Checks": "checks",
+    "Outcome": "outcome",
 }
 __all__ = list(_HOMES)
 

@@ -1,64 +1,89 @@
-"""What trying a user's queries on every arm showed, and whether the arms answered alike."""
+"""What trying a question's queries on every arm showed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from pgstudy.analysis.comparisons import DIFFERENT_ROWS, Comparison
-from pgstudy.analysis.plans import Plan
+from pgstudy.analysis import plans
 from pgstudy.analysis.results import Results
-from pgstudy.analysis.values import Value
-from pgstudy.server import answers
-from pgstudy.words import listed
+from pgstudy.postgres import containment
+from pgstudy.words import counted, listed
+from pgstudy.workloads.question import own_setup, sampling
+from pgstudy.workloads.question.question import FRESH, PGBENCH, READ, WAYS, Question
 
 Place = tuple[str, str]
 
 
-def _facts(results: Results, name: str) -> Iterable[tuple[Place, dict[str, Any]]]:
-    """By arm and query."""
+def by_place(results: Results, name: str) -> Iterator[tuple[Place, dict[str, Any]]]:
+    """The facts of that name, each with its arm and query."""
     rows = results.facts(name)
     return (((arm, fact["query"]), fact) for arm, fact in zip(rows["arm"], rows.value, strict=True))
 
 
-def of_query(value: Value, query: str) -> Value:
-    """By arm alone, from an experiment whose steps are queries, with or without that axis too."""
-    chosen = value.may_lack(step=[query], query=[query]).where(step=query)
-    return chosen.where(query=query) if "query" in chosen.axes else chosen
-
-
 class Checks:
-    """`tried` has the trials of `try_out`, with an axis `arm`."""
+    """`tried` has the trials of `try_out`. `question` is then ready to be timed."""
 
-    def __init__(self, tried: Results) -> None:
-        self._tried = dict(_facts(tried, "tried"))
-        self._plans = {place: fact["plan"] for place, fact in _facts(tried, "plan")}
-        self._answers: dict[Place, list[answers.Answer]] = {}
-        self._outcomes: dict[Place, set[str]] = {}
-        self.notes: dict[str, list[str]] = {}
-        for row in tried.facts("note").itertuples():
-            self.notes.setdefault(row.value, []).append(row.arm)
-        self.add_answers(tried)
+    def __init__(self, question: Question, tried: Results) -> None:
+        self.results = tried
+        self._asked = question
+        self._tried = dict(by_place(tried, "tried"))
+        self._plans = {place: fact["plan"] for place, fact in by_place(tried, "plan")}
+        self.compared = dict(by_place(tried, "compared"))
+        self.question = replace(
+            question,
+            ways={query: self._way(query) for query in question.queries},
+            draws=self._draws(),
+            has_deferred_triggers=any(tried.facts("deferred").value),
+        )
 
-    def add_answers(self, *experiments: Results) -> None:
-        for results in experiments:
-            for place, fact in _facts(results, "answer"):
-                self._answers.setdefault(place, []).append(fact["answer"])
-            # A run of format 1 has a digest of the rows' text among its metrics.
-            for row in results.samples("outcome").dropna(subset="outcome").itertuples():
-                self._outcomes.setdefault((row.arm, row.step), set()).add(row.outcome)
+    def _by_arm(self, name: str) -> list[tuple[str, Any]]:
+        rows = self.results.facts(name)
+        return list(zip(rows["arm"], rows.value, strict=True))
 
     def _of(self, query: str) -> list[dict[str, Any]]:
         return [fact for (_, name), fact in self._tried.items() if name == query]
 
-    def was_tried(self, query: str) -> bool:
-        """Not in a run of format 1, where everything had a fresh server."""
-        return bool(self._of(query))
+    def _way(self, query: str) -> str:
+        if self._asked.queries[query].clients:
+            return PGBENCH if self._of(query) else FRESH
+        # A run of format 2 says only whether a query reads, and one of format 1 nothing.
+        ways = [
+            fact.get("ways") or [READ if fact["reads"] else FRESH, FRESH]
+            for fact in self._of(query)
+            if not fact["error"]
+        ]
+        return next(way for way in WAYS if all(way in each for each in ways or [[FRESH]]))
 
-    def only_reads(self, query: str) -> bool:
-        """On every arm that can run it."""
-        running = [fact["reads"] for fact in self._of(query) if not fact["error"]]
-        return bool(running) and all(running)
+    def _draws(self) -> dict[Place, str]:
+        arms = self._asked.arms
+        found: dict[Place, str] = {}
+        drawn: dict[Place, dict[str, list[str]]] = {}
+        for (arm, query), fact in self.compared.items():
+            for name, names in fact.get("plans", {}).items():
+                # With one baseline for each point of a sweep, all its arms get the same remedy.
+                known = drawn.setdefault((query, arms[arm].reference), {})
+                known[name] = max(names, known.get(name, []), key=len)
+        for (query, reference), by_arm in drawn.items():
+            # A script's plans can't be seen.
+            if remedy := sampling.remedy(by_arm) if all(by_arm.values()) else sampling.ANEW:
+                group = [name for name, arm in arms.items() if reference in (name, arm.reference)]
+                found |= {
+                    (query, name): remedy for name in (group if remedy == sampling.ANEW else by_arm)
+                }
+        return found
 
-    def _error(self, query: str, *arms: str) -> str:
+    @property
+    def hopeless(self) -> str:
+        """A message that lists every query which no arm can run."""
+        lines = [
+            f"- {query}: {listed(dict.fromkeys(fact['error'] for fact in self._of(query)))}"
+            for query in dict.fromkeys(query for _, query in self._tried)
+            if len(self._of(query)) > 1 and all(fact["error"] for fact in self._of(query))
+        ]
+        heading = "These queries fail on every arm. Correct them or leave them out:"
+        return "\n".join([heading, *lines]) if lines else ""
+
+    def error(self, query: str, *arms: str) -> str:
         """Why it failed on the first of these arms where it did."""
         for arm in arms:
             fact = self._tried.get((arm, query), {})
@@ -68,46 +93,91 @@ class Checks:
                 return f"on {arm}, {fact['fault']}"
         return ""
 
+    def plan_verdict(self, query: str, baseline: str, arm: str) -> str:
+        if remedy := self.question.draws.get((query, arm)):
+            return "hangs on the sample" if remedy == sampling.ANEW else "same plan, once drawn"
+        return plans.verdict(self._plans.get((baseline, query)), self._plans.get((arm, query)))
+
+    def plan_difference(self, query: str, baseline: str, arm: str) -> str:
+        if (query, arm) in self.question.draws:
+            return ""
+        return plans.difference(self._plans.get((baseline, query)), self._plans.get((arm, query)))
+
     @property
-    def hopeless(self) -> str:
-        """A message that lists every query which no arm can run."""
-        lines = [
-            f"- {query}: {listed(dict.fromkeys(fact['error'] for fact in self._of(query)))}"
-            for query in dict.fromkeys(query for _, query in self._tried)
-            if all(fact["error"] for fact in self._of(query))
-        ]
-        heading = "These queries fail on every arm. Correct them or leave them out:"
-        return "\n".join([heading, *lines]) if lines else ""
+    def notes(self) -> list[str]:
+        """What a set-up or an arm's settings had to go without."""
+        arms: dict[str, dict[str, None]] = {}
+        for arm, note in self._by_arm("note"):
+            arms.setdefault(note, {})[self._asked.arms[arm].family] = None
+        return [f"{note} (On {listed(names)}.)" for note, names in arms.items()]
 
-    def comparisons(
-        self, queries: Iterable[str], baselines: Mapping[str, str], ratio: Value, margin: float
-    ) -> list[Comparison]:
-        """One for each query and each arm in `baselines`. `ratio` has those two axes."""
-        return [
-            Comparison(
-                *(query, arm, baseline, ratio.where(arm=arm, query=query), margin),
-                rows=self._rows(query, baseline, arm),
-                error=self._error(query, arm, baseline),
+    @property
+    def warnings(self) -> list[str]:
+        """What makes an arm other than it was asked for, or than a reader would assume."""
+        found = [note for note in self.notes if note.startswith(containment.LEFT_OUT)]
+        if any(arm.server for arm in self._asked.arms.values()):
+            found.append(
+                "An arm is an existing server: the machines, their load and the networks differ."
             )
-            for query in queries
-            for arm, baseline in baselines.items()
+        return found + list(
+            dict.fromkeys(filter(None, (q.warning for q in self._asked.queries.values())))
+        )
+
+    @property
+    def findings(self) -> list[str]:
+        """The cost of the arms' own set-ups, their extensions' versions, and unsteady plans."""
+        first_with = {str(cost): (arm, cost) for arm, cost in reversed(self._by_arm("cost"))}
+        found = [own_setup.sentence(*pair) for pair in reversed(first_with.values())][:6]
+        versions: dict[str, dict[str, str]] = {}
+        for arm, installed in self._by_arm("extensions"):
+            for name, version in installed.items():
+                versions.setdefault(name, {})[self._asked.arms[arm].family] = version
+        differing = [
+            f"{name} is {listed(f'{version} on {arm}' for arm, version in by_arm.items())}"
+            for name, by_arm in versions.items()
+            if len(set(by_arm.values())) > 1
+        ]
+        if differing:
+            found.append(f"The arms' extensions differ: {'; '.join(differing)}.")
+        return found + self._on_unsteady_plans()
+
+    def _on_unsteady_plans(self) -> list[str]:
+        unsteady = {
+            query for (_, query), f in self._tried.items() if len({*f.get("plans", ())}) > 1
+        }
+        remedies: dict[str, set[str]] = {}
+        for (query, _), remedy in self.question.draws.items():
+            if not self._asked.queries[query].clients:
+                remedies.setdefault(query, set()).add(remedy)
+        handling: dict[str, list[str]] = {}
+        for query in (name for name in self._asked.queries if name in {*unsteady, *remedies}):
+            if sampling.ANEW in remedies.get(query, ()):
+                how = "Each block drew a new sample, so the interval allows for that"
+            elif query in remedies:
+                how = "Samples were drawn until the arms had the same plan"
+            else:
+                how = "The times are those of the plans that the set-up happened to give"
+            handling.setdefault(how, []).append(query)
+        return [
+            f"The plan hangs on ANALYZE's sample for {counted(len(queries), 'query', 'queries')} "
+            f"({listed(queries)}), and so may change at any ANALYZE. {how}. A higher statistics "
+            "target would steady it."
+            for how, queries in handling.items()
         ]
 
-    def plans(self, pair: Comparison) -> tuple[Plan | None, Plan | None]:
-        """The baseline's and the arm's."""
-        return self._plans.get((pair.baseline, pair.query)), self._plans.get((pair.arm, pair.query))
-
-    def _rows(self, query: str, baseline: str, arm: str) -> str:
-        """Either "same rows" or "different rows", or why they were not compared."""
-        theirs, ours = (self._answers.get((name, query), []) for name in (baseline, arm))
-        if theirs and ours and (theirs[0] or ours[0]):
-            varies = not all(answers.same(theirs[0], other) for other in theirs)
-            same = all(answers.same(theirs[0], other) for other in ours)
-        elif all((name, query) in self._outcomes for name in (baseline, arm)):
-            varies = len(self._outcomes[baseline, query]) > 1
-            same = self._outcomes[baseline, query] == self._outcomes[arm, query]
-        else:
-            return "not compared: no rows"
-        if varies:
-            return "not compared: they vary on the baseline too"
-        return "same rows" if same else DIFFERENT_ROWS
+    def arms_as_rows(self, builds: Mapping[str, Any]) -> list[dict[str, str]]:
+        """For a table: each arm's release, settings, variables and extensions."""
+        installed, rows = dict(self._by_arm("extensions")), {}
+        for name, arm in self._asked.arms.items():
+            chosen = {**arm.settings, **{f":{key}": value for key, value in arm.variables.items()}}
+            settings = [f"{k} = {v}" for k, v in chosen.items() if k.lstrip(":") not in arm.swept]
+            extensions = [f"{key} {version}" for key, version in installed.get(name, {}).items()]
+            extensions += [each for each in arm.extensions if each.startswith("folder ")]
+            rows[arm.family] = {
+                "Arm": arm.family,
+                "Release": builds[arm.version or arm.server]["release"],
+                "Settings": arm.server or "; ".join(settings),
+                "Extensions": "; ".join(extensions),
+            }
+        used = {column for row in rows.values() for column, text in row.items() if text}
+        return [{column: row[column] for column in row if column in used} for row in rows.values()]

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,15 +12,15 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
+    TypeAdapter,
     ValidationInfo,
     model_serializer,
     model_validator,
 )
 
 from pgstudy.errors import InputError
-from pgstudy.parameters import setup
 from pgstudy.postgres import lexer
-from pgstudy.postgres.settings import checked
+from pgstudy.postgres.settings import well_named
 from pgstudy.types import (
     Count,
     Name,
@@ -30,15 +28,19 @@ from pgstudy.types import (
     PgbenchScale,
     Positive,
     ReadOnlyServer,
-    Settings,
-    SettingValue,
+    Setup,
     Sql,
+    Text,
     Version,
+    labelled,
     names_file,
 )
-from pgstudy.workloads.script import BUILT_IN
+from pgstudy.workloads.pgbench_script import BUILT_IN
 
+Cache = Literal["warm", "cold"]
 Protocol = Literal["simple", "extended", "prepared"]
+_VariableName = Annotated[str, Field(pattern=r"^\w+$")]
+_Variables = Annotated[dict[_VariableName, Text], labelled(is_setting=False)]
 
 
 class _Form(BaseModel, extra="forbid"):
@@ -54,19 +56,21 @@ def _as_text(value: Any) -> str | None:
 
 
 class SqlForm(_Form):
-    sql: Sql
+    # One text, or one for each arm.
+    sql: Sql | Annotated[dict[Name, Sql], Field(min_length=1)]
     # Once a study is open, a label: the values are private.
     values: list[list[str | None]] | str = []
     prepared: bool = False
     inline: bool = False
     one_by_one: bool = False
     calls: NonNegative = 0
+    recall: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _prepare(cls, given: Any, info: ValidationInfo) -> Any:
         given = dict(given)
-        if names_file(str(given.get("sql", ""))):
+        if any(names_file(str(text)) for text in texts_of(given.get("sql", ""))):
             given.setdefault("one_by_one", True)
         if isinstance(rows := given.get("values"), str) and info.context:
             raise InputError("Its values were kept private. Give your own: `values: [[7], [40]]`.")
@@ -77,12 +81,17 @@ class SqlForm(_Form):
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> "SqlForm":
-        _require_runnable(self.sql)
+        for text in texts_of(self.sql):
+            _require_runnable(text)
         if isinstance(self.values, list):
-            _require_values(self.sql, self.values)
+            _require_values(max(texts_of(self.sql), key=lexer.parameter_count), self.values)
             if self.values and info.context:
                 self.values = info.context.values(self.values)
         return self
+
+
+def texts_of(sql: Any) -> list[str]:
+    return list(sql.values()) if isinstance(sql, Mapping) else [sql]
 
 
 def _require_runnable(sql: str) -> None:
@@ -119,7 +128,7 @@ class ScriptForm(_Form):
     seconds: Positive | None = None
     warm_up: NonNegative | None = None
     scale: PgbenchScale | None = None
-    variables: dict[Annotated[str, Field(pattern=r"^\w+$")], Name] = {}
+    variables: _Variables = {}
     rate: Positive | None = None
     retries: Annotated[int, Field(ge=0)] = 0
 
@@ -171,80 +180,65 @@ _Query = Annotated[
 Queries = Annotated[dict[Name, _Query], Field(min_length=1), BeforeValidator(_folder)]
 
 
+def _as_list(given: Any) -> Any:
+    """One name stands for a list of it, and {pgvector: 0.8.1} for pgvector=0.8.1."""
+    items = given if isinstance(given, list) else [given]
+    return [
+        text
+        for item in items
+        for text in (
+            [f"{name}={version}" if version else name for name, version in item.items()]
+            if isinstance(item, dict)
+            else [item]
+        )
+    ]
+
+
+def _extension(wanted: str, info: ValidationInfo) -> str:
+    return str(info.context.extension(wanted)) if info.context else wanted
+
+
 class ArmForm(_Form):
     version: Version | None = None
     server: ReadOnlyServer | None = None
-    settings: Settings = {}
+    settings: Annotated[dict[str, Text], AfterValidator(well_named), labelled(is_setting=True)] = {}
+    setup: Setup = ""
+    variables: _Variables = {}
+    extensions: Annotated[
+        list[Annotated[str, AfterValidator(_extension)]], BeforeValidator(_as_list)
+    ] = []
+    # Settings, modules and functions that may act outside the server or outlast a rollback.
+    allow: Annotated[
+        list[Annotated[str, AfterValidator(str.lower)]], BeforeValidator(_as_list)
+    ] = []
 
     @model_validator(mode="after")
     def _check(self) -> "ArmForm":
         if bool(self.version) == bool(self.server):
             raise InputError("An arm has either a `version` or an existing `server`.")
-        if self.server and self.settings:
-            raise InputError("An existing server keeps its own settings. Leave `settings` out.")
+        for field in ("settings", "setup", "extensions"):
+            if self.server and getattr(self, field):
+                raise InputError(f"An existing server is taken as it is. Leave `{field}` out.")
         return self
 
 
-def _setting_names(sweep: dict[str, list[str]]) -> dict[str, list[str]]:
-    return dict(zip(checked(dict.fromkeys(sweep, "")), sweep.values(), strict=False))
-
-
 Arms = Annotated[dict[Name, ArmForm], Field(min_length=1)]
-_Values = Annotated[list[SettingValue], Field(min_length=1)]
-Sweep = Annotated[dict[str, _Values], AfterValidator(_setting_names)]
+
+_Values = Annotated[list[Text], Field(min_length=1)]
+_SweptVariables = Annotated[dict[_VariableName, _Values], labelled(is_setting=False)]
+_SweptSettings = Annotated[dict[str, _Values], labelled(is_setting=True)]
 
 
-@dataclass(frozen=True)
-class Arm:
-    """An arm at one point of a sweep: `at` is its first setting's value, and `line` the rest."""
-
-    version: str
-    server: str
-    settings: Mapping[str, str]
-    baseline: str
-    line: str
-    at: str
-
-
-def crossed(arms: Mapping[str, Any], sweep: Mapping[str, list[str]]) -> dict[str, Arm]:
-    """Each arm at each value of the sweep, against the first arm there, or else its first value."""
-    points = [
-        dict(zip(sweep, values, strict=True))
-        for values in product(*map(dict.fromkeys, sweep.values()))
-    ]
-    if len(arms) * len(points) < 2:
-        raise InputError("Parameter arms: it needs at least 2, or a `sweep` of several values.")
-    if sweep and any(arm.get("server") for arm in arms.values()):
-        raise InputError("An existing server keeps its own settings, so they can't be swept.")
-
-    def label(name: str, point: Mapping[str, str], skip: int = 0) -> str:
-        return ", ".join([name, *[f"{key} = {value}" for key, value in point.items()][skip:]])
-
-    first = next(iter(arms))
-    return {
-        label(name, point): Arm(
-            arm.get("version") or "",
-            arm.get("server") or "",
-            arm.get("settings", {}) | point,
-            label(first, point if len(arms) > 1 else points[0]),
-            label(name, point, skip=1),
-            next(iter(point.values()), ""),
-        )
-        for name, arm in arms.items()
-        for point in points
-    }
+def _sweep(given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    """Settings with their values, and under `variables`, variables with theirs."""
+    found: dict[str, Any] = {}
+    for name, values in given.items():
+        if name == "variables":
+            found[name] = TypeAdapter(_SweptVariables).validate_python(values, context=info.context)
+        else:
+            named = dict.fromkeys(well_named({name: ""}), values)
+            found |= TypeAdapter(_SweptSettings).validate_python(named, context=info.context)
+    return found
 
 
-def arm_as_row(name: str, arm: Mapping[str, Any], builds: Mapping[str, Any]) -> dict[str, str]:
-    settings = "; ".join(f"{key} = {value}" for key, value in arm.get("settings", {}).items())
-    release = builds[arm.get("version") or arm["server"]]["release"]
-    return {"Arm": name, "Release": release, "Settings": arm.get("server") or settings}
-
-
-def needed_to_load(settings: Mapping[str, str]) -> dict[str, str]:
-    """Those that a set-up may fail without. The others would give each arm a load of its own."""
-    needed = ("_libraries", "_path", "max_locks_per_transaction", "max_prepared_transactions")
-    return {name: value for name, value in settings.items() if name.endswith(needed)}
-
-
-setup_as_shown, setup_mb = setup.shown, setup.size_mb
+Sweep = Annotated[dict[str, Any], AfterValidator(_sweep)]

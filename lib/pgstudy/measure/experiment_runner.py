@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 from pgstudy import arms, intervals, progress, workbench
 from pgstudy.errors import RunError
 from pgstudy.fingerprint import fingerprint, unreadable_in
-from pgstudy.measure import here, on_dask, opening, reuse
+from pgstudy.measure import on_dask, on_this_machine, reuse, run_start
 from pgstudy.measure.experiment import Design, Experiment
-from pgstudy.measure.stopping import Limits, Tally
+from pgstudy.measure.stopping import Limits, StoppingRule
 from pgstudy.store import runs
 from pgstudy.store.database import Store
 from pgstudy.store.journal import Change
@@ -24,7 +24,7 @@ def workload_of(design: Design) -> str:
     return fingerprint(*parts, *filter(None, [design.compared, design.rounds_s]))
 
 
-class Conductor:
+class ExperimentRunner:
     def __init__(self, store: Store, run: Run, *, resumed: bool, scheduler: str) -> None:
         # Each experiment's part of the budget, in the order in which they run.
         self.shares: Mapping[str, float] = {}
@@ -39,9 +39,9 @@ class Conductor:
     def _store_run(self) -> None:
         """Not before the first experiment, so that refused input leaves no run behind."""
         if not self._begun:
-            self._store.write(opening.first_changes(self._run, here=not self._scheduler))
+            self._store.write(run_start.first_changes(self._run, here=not self._scheduler))
             if not self._resumed:
-                opening.keep_notebook(self._run)
+                run_start.keep_notebook(self._run)
 
     def adopt(self, source: Run, experiments: list[str]) -> None:
         """Take these over from an earlier run, as they have not changed."""
@@ -58,7 +58,7 @@ class Conductor:
         self._run.finished_at = runs.now()
         self._store.write([self._run.as_change()])
 
-    def conduct(self, design: Design) -> None:
+    def run_experiment(self, design: Design) -> None:
         # Whoever resumes a run that is still going must not measure its trials a second time.
         lock = FileLock(workbench.report_folder(self._run.run_id) / ".measuring")
         try:
@@ -70,7 +70,7 @@ class Conductor:
             lock.acquire()
         try:
             self._cut_short.add(design.name)
-            self._conduct(design)
+            self._run_to_the_end(design)
             self._cut_short.remove(design.name)
         finally:
             lock.release()
@@ -87,13 +87,15 @@ class Conductor:
         part = self.shares[design.name] / sum(self.shares[name] for name in names[place:])
         return Limits(design.blocks, precision, max(left_s * part, 1), intervals.NO_INTERVAL_BELOW)
 
-    def _conduct(self, design: Design) -> None:
+    def _run_to_the_end(self, design: Design) -> None:
         run, name = self._run, design.name
-        tally = Tally([list(map(arms.key, same)) for same in design.sets], self._limits(design))
+        stopping = StoppingRule(
+            [list(map(arms.key, same)) for same in design.sets], self._limits(design)
+        )
         workload = workload_of(design)
         # A new run needs nothing from the store, so it measures even while that is held.
         if self._resumed or name in self._begun:
-            self._recall(design, workload, tally)
+            self._recall(design, workload, stopping)
         self._store_run()
         if name not in self._begun:
             self._begun.append(name)
@@ -108,18 +110,18 @@ class Conductor:
         )
         self._store.write([described()])
         planned = len(design.arms) * design.most_blocks
-        if len(tally.done) < planned and not tally.reason_to_stop():
+        if len(stopping.done) < planned and not stopping.reason_to_stop():
             # Beside those with a share, an experiment without one is meant to be short.
             timed = not self.shares or name in self.shares
             progress.say(_cost(design, self._limits(design).budget_s * timed))
             self._measure(
-                Experiment(run.run_id, design, run.parameters["seed"], run.locations), tally
+                Experiment(run.run_id, design, run.parameters["seed"], run.locations), stopping
             )
-        self._spent_s[name] = tally.spent_s
-        early = len(tally.done) < planned
-        self._store.write([described(stopped=tally.reason_to_stop() if early else None)])
+        self._spent_s[name] = stopping.spent_s
+        early = len(stopping.done) < planned
+        self._store.write([described(stopped=stopping.reason_to_stop() if early else None)])
 
-    def _recall(self, design: Design, workload: str, tally: Tally) -> None:
+    def _recall(self, design: Design, workload: str, stopping: StoppingRule) -> None:
         def stored(table: str) -> list[dict[str, object]]:
             query = f"SELECT * FROM {table} WHERE run_id = ? AND experiment = ?"
             return self._store.select(query, [self._run.run_id, design.name])
@@ -132,26 +134,28 @@ class Conductor:
                 else "has changed: its code, its arms, a value that it uses, or the release of "
                 "Python"
             )
-            raise opening.refuse_resume(self._run, f"the workload of {design.name!r} {why}")
-        tally.add(trials, stored("samples"))
+            raise run_start.refuse_resume(self._run, f"the workload of {design.name!r} {why}")
+        stopping.add(trials, stored("samples"))
 
-    def _measure(self, experiment: Experiment, tally: Tally) -> None:
+    def _measure(self, experiment: Experiment, stopping: StoppingRule) -> None:
         if self._scheduler:
-            batches = on_dask.run_blocks(experiment, tally, self._scheduler)
+            batches = on_dask.run_blocks(experiment, stopping, self._scheduler)
         else:
-            batches = here.run_blocks(experiment, tally)
-        name, total = experiment.design.name, tally.expected_trials()
+            batches = on_this_machine.run_blocks(experiment, stopping)
+        name, total = experiment.design.name, stopping.expected_trials()
         try:
-            with progress.bar(name, total, len(tally.done)) as bar, closing(batches):
+            with progress.bar(name, total, len(stopping.done)) as bar, closing(batches):
                 for changes in batches:
                     self._store.write(changes, more_soon=True)
                     for change in changes:
-                        tally.add(change.rows.get("trials", ()), change.rows.get("samples", ()))
+                        stopping.add(change.rows.get("trials", ()), change.rows.get("samples", ()))
                         _announce_failures(change)
                     bar.total = (
-                        len(tally.done) if tally.reason_to_stop() else tally.expected_trials()
+                        len(stopping.done)
+                        if stopping.reason_to_stop()
+                        else stopping.expected_trials()
                     )
-                    bar.update(len(tally.done) - bar.n)
+                    bar.update(len(stopping.done) - bar.n)
         except KeyboardInterrupt:
             raise RunError(
                 "Interrupted. Every finished trial is kept. To resume, set the parameter `run` "
@@ -162,12 +166,12 @@ class Conductor:
 
 def _cost(design: Design, budget_s: float) -> str:
     count, blocks = len(design.arms), design.blocks
-    size = f", {count * blocks:,} trial{'s' * (count * blocks > 1)}" if blocks else ""
+    size = f", {count * blocks:,} trial{'s' if count * blocks > 1 else ''}" if blocks else ""
     if budget_s:
-        size += f"{' at most' * bool(blocks)}, for up to about {budget_s / 60:.2g} min"
+        size += f"{' at most' if blocks else ''}, for up to about {budget_s / 60:.2g} min"
     elif not blocks:
         size += ", for up to a minute a comparison and ten in all, or three blocks"
-    return f"Measuring {design.name}: {count:,} arm{'s' * (count > 1)}{size}"
+    return f"Measuring {design.name}: {count:,} arm{'s' if count > 1 else ''}{size}"
 
 
 def _announce_failures(change: Change) -> None:

@@ -1,4 +1,4 @@
-"""A notebook's hold on one run: it opens, shows or resumes it, and measures what is missing."""
+"""The run that a notebook has open: begin, show or resume it, and measure what is missing."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,11 @@ from pgstudy.analysis.results import Results
 from pgstudy.errors import InputError, RunError, StoreHeld
 from pgstudy.fingerprint import unreadable_in
 from pgstudy.host import cache
-from pgstudy.measure import on_dask, opening, reuse
-from pgstudy.measure.conductor import Conductor, workload_of
+from pgstudy.measure import on_dask, reuse, run_start
 from pgstudy.measure.experiment import Design
+from pgstudy.measure.experiment_runner import ExperimentRunner, workload_of
 from pgstudy.measure.trial import ANSWER_KEY_LABEL
-from pgstudy.parameters.declaration import CONTROLS, NEW_RUN
-from pgstudy.parameters.kernel import Asked
+from pgstudy.parameters.resolving import Asked
 from pgstudy.present import banner
 from pgstudy.progress import say
 from pgstudy.store import runs
@@ -27,21 +26,18 @@ from pgstudy.store.runs import Run
 STORE_PATIENCE_S = 600
 
 
-class Sitting:
-    """`conductor` is None while the run is only shown."""
+class OpenRun:
+    """`runner` is None while the run is only shown."""
 
     def __init__(self, name: str, asked: Asked) -> None:
-        declaration, values = asked.declaration, dict(asked.values)
-        controls = declaration.check({key: values.pop(key) for key in CONTROLS}, None)
-        wanted = "" if controls["run"] == NEW_RUN else controls["run"]
-        wanted = wanted or ("latest" if controls["render_only"] else "")
+        declaration, controls, wanted = asked.declaration, asked.controls, asked.stored_run
         if not re.fullmatch(r"\w[\w -]*", name):
             raise InputError(f"{name!r} can't name a study. Use letters, digits, _ and -.")
         self.store = Store(patience_s=STORE_PATIENCE_S)
         with suppress(StoreHeld):
             self.store.check_format()
         self.scheduler: str = controls["scheduler"]
-        self.conductor: Conductor | None = None
+        self.runner: ExperimentRunner | None = None
         self.shares: dict[str, float] = {}
         self.results: dict[str, Results] = {}
         # The fingerprints of the experiments that were only rendered.
@@ -51,72 +47,79 @@ class Sitting:
         self.run = (
             runs.find(self.store, wanted, name)
             if wanted
-            else opening.begin(name, declaration, values)
+            else run_start.begin(name, declaration, asked.values)
         )
-        # The new run, which takes over if an earlier one that stands in for it differs.
+        # JupyterLab shows an earlier run that had the same parameters. The new run is then kept
+        # here, to measure after all if an experiment's code turns out to have changed.
         self._spare: Run | None = None
-        if asked.in_jupyterlab and not (wanted or controls["run"]):
-            self._stand_in(reuse.earlier_like(self.store, self.run))
+        if asked.in_jupyterlab and not wanted:
+            earlier = reuse.earlier_like(self.store, self.run)
+            # With run = "new" it measures again, but what was interrupted goes on.
+            if earlier and not (controls["run"] and earlier.finished_at):
+                self._show_instead(earlier)
         only_shown = self.run.finished_at or self.run.imported or controls["render_only"]
         # Only declared names are rebound, whatever a stored run holds. A run from before the
         # notebook had some parameter takes its default.
         stored = self.run.public_parameters if only_shown else self.run.parameters
-        self.parameters = {key: stored.get(key, declaration.fields[key][1]) for key in values}
+        self.parameters = {key: stored.get(key, declaration.fields[key][1]) for key in asked.values}
         if only_shown:
             self._banner.stored(self.run)
         else:
             self._start(resumed=bool(wanted or self._spare))
 
-    def _stand_in(self, earlier: Run | None) -> None:
+    def _show_instead(self, earlier: Run) -> None:
         with suppress(InputError):
-            if earlier:
-                opening.require_same_setup(earlier, here=not self.scheduler)
-                self.run, self._spare = earlier, self.run
+            run_start.require_same_setup(earlier, here=not self.scheduler)
+            self.run, self._spare = earlier, self.run
 
     def _start(self, *, resumed: bool) -> None:
         if self.scheduler:
             on_dask.connect(self.scheduler).close()
         if resumed:
-            opening.require_same_setup(self.run, here=not self.scheduler)
+            run_start.require_same_setup(self.run, here=not self.scheduler)
         self._cache_in_use = cache.use()
-        opening.install(self.store, self.run, here=not self.scheduler)
-        self.conductor = Conductor(self.store, self.run, resumed=resumed, scheduler=self.scheduler)
-        self.conductor.shares = self.shares
+        run_start.install(self.store, self.run, here=not self.scheduler)
+        self.runner = ExperimentRunner(
+            self.store, self.run, resumed=resumed, scheduler=self.scheduler
+        )
+        self.runner.shares = self.shares
         self._banner.measured(self.run, resumed=resumed)
         say(f"{'Resuming' if resumed else 'Starting'} run {self.run.run_id}")
 
     def _take_over_if_changed(self, design: Design, spare: Run) -> None:
         stored = reuse.workload_in(self.store, self.run, design.name)
-        if stored == workload_of(design) or (stored is None and self.conductor):
+        if stored == workload_of(design) or (stored is None and self.runner):
             return
         say(f"The experiment {design.name!r} has changed, so a new run measures from it on.")
         earlier, self.run, self._spare = self.run, spare, None
         # Answers are compared by digests, and those depend on this key.
         spare.locations[ANSWER_KEY_LABEL] = earlier.locations[ANSWER_KEY_LABEL]
         self._start(resumed=False)
-        assert self.conductor
-        self.conductor.adopt(earlier, list(takewhile(design.name.__ne__, self.results)))
+        assert self.runner
+        self.runner.adopt(earlier, list(takewhile(design.name.__ne__, self.results)))
 
-    def conduct(self, design: Design, possible: Mapping[str, Any], *, survey: bool) -> Results:
+    def run_experiment(
+        self, design: Design, possible: Mapping[str, Any], *, survey: bool
+    ) -> Results:
         if design.arms and self._spare and not self._finished_here:
             self._take_over_if_changed(design, self._spare)
-        if self.conductor and design.arms:
-            self.conductor.conduct(design)
+        if self.runner and design.arms:
+            self.runner.run_experiment(design)
         elif design.arms:
             whole = self.run.public_parameters == self.run.parameters
             if whole and not unreadable_in(design.function):
                 self.workloads[design.name] = workload_of(design)
             if self._finished_here:
                 say("This run is finished, so nothing was measured. Run the notebook from the top.")
-        found = Results(self.store, self.run.run_id, design.name, possible, survey=survey)
+        found = Results(self.store, self.run, design.name, possible, survey=survey)
         self.results[design.name] = found
         return found
 
     def finish(self) -> None:
-        if not self.conductor:
+        if not self.runner:
             return
-        self.conductor.finish()
-        self.conductor, self._finished_here = None, True
+        self.runner.finish()
+        self.runner, self._finished_here = None, True
         self._cache_in_use.close()
         [trials] = self.store.select(
             "SELECT bool_and(status = 'error') AS all_failed, max(reason) AS reason"
@@ -125,6 +128,13 @@ class Sitting:
         )
         if trials["all_failed"]:
             raise RunError(f"Every trial failed, the last because {trials['reason']}")
+
+    def discard(self) -> None:
+        """Take a run that has timed nothing out of the store, so that it is never resumed."""
+        if self.runner and not any(len(found.samples()) for found in self.results.values()):
+            self.store.write([runs.removal(self.run.run_id)])
+            self.runner = None
+            self._cache_in_use.close()
 
     def as_stored(self) -> Run:
         return runs.find(self.store, self.run.run_id)

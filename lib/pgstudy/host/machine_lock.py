@@ -41,7 +41,7 @@ def holder() -> str | None:
 
 
 @contextmanager
-def turn(purpose: str) -> Iterator[None]:
+def held(purpose: str) -> Iterator[None]:
     with _lock_file() as descriptor:
         if other := _try_lock(descriptor):
             say(f"Waiting for {other}: two studies at once would disturb each other.")

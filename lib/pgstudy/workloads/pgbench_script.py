@@ -1,6 +1,7 @@
 """A pgbench script with its options, and pgbench's arguments for them."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -37,6 +38,10 @@ class Script:
         return any(script in BUILT_IN for script in self.scripts)
 
     @property
+    def waits_in_the_client(self) -> bool:
+        return any(re.search(r"(?im)^\s*\\(sleep|shell|setshell)\b", s) for s in self.scripts)
+
+    @property
     def threads(self) -> int:
         # One thread would hold many clients back. Before 9.6 the threads must divide the clients.
         most = max(1, (os.cpu_count() or 1) // 2)
@@ -54,14 +59,17 @@ class Script:
     def options(self, folder: Path) -> list[str]:
         found = ["-n", "-c", str(self.clients), "-j", str(self.threads), "-M", self.protocol]
         for number, (script, weight) in enumerate(self.scripts.items()):
-            at = f"@{weight}" * (len(self.scripts) > 1)
+            at = f"@{weight}" if len(self.scripts) > 1 else ""
             if script in BUILT_IN:
                 found += ["-b", script + at]
                 continue
             (folder / f"script{number}.sql").write_text(script, encoding="utf-8")
             (folder / f"script{number}.sql").chmod(0o644)
             found += ["-f", f"script{number}.sql{at}"]
-        found += ["-s", str(self.scale)] * bool(self.scale and not self.needs_tables)
-        found += [f"--define={name}={value}" for name, value in self.variables.items()]
-        found += [f"--rate={self.rate}"] * bool(self.rate)
-        return found + [f"--max-tries={self.retries + 1}"] * bool(self.retries)
+        if self.scale and not self.needs_tables:
+            found += ["-s", str(self.scale)]
+        if self.rate:
+            found.append(f"--rate={self.rate}")
+        if self.retries:
+            found.append(f"--max-tries={self.retries + 1}")
+        return found + [f"--define={name}={value}" for name, value in self.variables.items()]

@@ -1,21 +1,22 @@
 """Begin a new run, or check that an unfinished one may go on here."""
 
+import json
 import os
 import secrets
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pgstudy import workbench
 from pgstudy.errors import InputError
-from pgstudy.host import cache, machine, programs, turns
+from pgstudy.host import cache, machine, machine_lock, programs
 from pgstudy.measure.trial import ANSWER_KEY_LABEL
 from pgstudy.parameters.declaration import Declaration
 from pgstudy.parameters.locators import Labeller
 from pgstudy.postgres import releases, user_servers
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.versions import RELEASE, release_key
+from pgstudy.privacy import SECRET
 from pgstudy.progress import say
 from pgstudy.store import runs
 from pgstudy.store.database import Store
@@ -70,7 +71,7 @@ def install(store: Store, run: Run, *, here: bool) -> None:
         # Stored first, so that a run that is cut short here can be resumed.
         store.write(first_changes(run, here=here))
         # Installing would disturb another study's measurements.
-        with turns.turn(f"run {run.run_id} to install its releases"):
+        with machine_lock.held(f"run {run.run_id} to install its releases"):
             for release in sorted(missing, key=release_key):
                 releases.bin_folder(release)
     run.builds |= {label: Build.at(release).describe() for label, release in wanted.items()}
@@ -79,8 +80,13 @@ def install(store: Store, run: Run, *, here: bool) -> None:
 def first_changes(run: Run, *, here: bool) -> list[Change]:
     """What puts a new run in the store. `here` is False if other machines measure."""
     key = {"run_id": run.run_id}
-    located = [key | {"label": label, "location": at} for label, at in run.locations.items()]
+    located = [
+        key | {"label": label, "location": location}
+        for label, location in run.locations.items()
+        if not label.startswith(SECRET)
+    ]
     changes = [run.as_change(), Change(key, {"locations": located})]
+    changes.append(Change.of_row("run_formats", key, format=run.format))
     return [*changes, this_machine(run.run_id)] if here else changes
 
 
@@ -90,7 +96,11 @@ def keep_notebook(run: Run) -> None:
     if notebook.is_file():
         folder = workbench.report_folder(run.run_id)
         folder.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(notebook, folder / "measured.ipynb")
+        content = notebook.read_bytes()
+        for label, value in run.locations.items():
+            if label.startswith(SECRET):
+                content = content.replace(json.dumps(value)[1:-1].encode(), label.encode())
+        (folder / "measured.ipynb").write_bytes(content)
 
 
 def this_machine(run_id: str) -> Change:

@@ -1,21 +1,26 @@
 """What trials share on one machine while it is theirs: builds and working copies."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from pgstudy.errors import InputError, RunError
-from pgstudy.host import cache, page_cache, programs, turns
+from pgstudy.host import cache, machine_lock, page_cache, programs
+from pgstudy.postgres import extensions
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.fixtures import CachedFixture, Fixture
 from pgstudy.postgres.versions import RELEASE
 from pgstudy.postgres.working_copy import WorkingCopy
+from pgstudy.privacy import SECRET
 from pgstudy.server.postgres import Postgres
 
+Kept = TypeVar("Kept")
 
-class Rig:
+
+class Workspace:
     def __init__(self, locations: Mapping[str, str], resources: ExitStack) -> None:
         self.locations = locations
         self._resources = resources
@@ -23,7 +28,7 @@ class Rig:
         self._copies: dict[Path, list[WorkingCopy]] = {}
         self._in_use: list[WorkingCopy] = []
         self._seconds_on_recipes = 0.0
-        self.reported_settings: dict[Hashable, dict[str, str]] = {}
+        self._remembered: dict[Hashable, Any] = {}
 
     @property
     def can_evict(self) -> bool:
@@ -33,7 +38,15 @@ class Rig:
         """Stands still while a fixture is built: that happens once, and would mislead a budget."""
         return time.perf_counter() - self._seconds_on_recipes
 
+    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What `make` gave when this experiment first asked for that key."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return cast("Kept", self._remembered[key])
+
     def location(self, label: str) -> str:
+        if label not in self.locations and label.startswith(SECRET):
+            raise InputError("A password or a key of this run was not stored. Start a new run.")
         if label not in self.locations:
             raise InputError(
                 f"{label!r} is not among this run's versions or servers. Declare its parameter "
@@ -41,7 +54,11 @@ class Rig:
             )
         return self.locations[label]
 
-    def build(self, version: str) -> Build:
+    def build(self, version: str, added: Sequence[str] = ()) -> Build:
+        """With any extensions `added`."""
+        if added:
+            key = "build", version, *added
+            return self.once(key, lambda: extensions.added_to(self.build(version), added))
         location = self.location(version)
         known, built_at = self._builds.get(version, (None, 0))
         if known and _changed_at(known) == built_at:
@@ -61,14 +78,14 @@ class Rig:
         source = CachedFixture(fixture, build)
         copies = self._copies.setdefault(source.folder, [])
 
-        def follow_recipe(cluster: Cluster) -> None:
+        def follow_recipe(fixture: Fixture, cluster: Cluster) -> None:
             assert fixture.recipe
             pg = Postgres(cluster, [], self.build, locations=self.locations)
             started = time.perf_counter()
             try:
                 fixture.recipe(pg)
             finally:
-                pg._connection.close()
+                pg.connection.close()
             self._seconds_on_recipes += time.perf_counter() - started
 
         # A trial may run two servers of one fixture side by side.
@@ -90,8 +107,8 @@ def _changed_at(build: Build) -> int:
 
 
 @contextmanager
-def machine_to_ourselves(purpose: str, locations: Mapping[str, str]) -> Iterator[Rig]:
-    with turns.turn(purpose), cache.use(), ExitStack() as resources:
+def machine_to_ourselves(purpose: str, locations: Mapping[str, str]) -> Iterator[Workspace]:
+    with machine_lock.held(purpose), cache.use(), ExitStack() as resources:
         programs.require_reachable(cache.part("scratch"), "Point PGSTUDY_CACHE where it can.")
         cache.sweep_scratch()
-        yield Rig(locations, resources)
+        yield Workspace(locations, resources)

@@ -1,6 +1,7 @@
 """What EXPLAIN ANALYZE says of a plan's work, and two plans aligned by node."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
@@ -13,7 +14,7 @@ PAGE_BYTES = 8192
 
 
 def nodes(plan: Plan) -> list[Plan]:
-    return [node for _, node in plans._walk(plan["Plan"])]
+    return [node for _, node in plans.walk(plan["Plan"])]
 
 
 def sorted_on_disk(plan: Plan) -> float:
@@ -81,27 +82,54 @@ class Node(NamedTuple):
     work: str
 
 
-def _own_times(node: Plan, processes: int = 1) -> Iterator[float]:
-    """Elapsed seconds, less the children's. Under a Gather, the loops run side by side."""
+def own_times(plan: Plan) -> list[float]:
+    """Each node's seconds less its children's, in the order of `nodes`."""
+    whole_ms = {id(node): ms for node, ms in _whole_times(plan["Plan"])}
+    own_ms = dict(whole_ms)
+    init_plans = []
+    for node in nodes(plan):
+        for child in node.get("Plans", ()):
+            if child.get("Parent Relationship") == "InitPlan":
+                init_plans.append((node, child))
+            else:
+                own_ms[id(node)] -= whole_ms[id(child)]
+    # An InitPlan or a CTE runs inside the nodes that need its rows, and not where it is listed.
+    for parent, init_plan in init_plans:
+        left_ms = whole_ms[id(init_plan)]
+        inside = {id(node) for _, node in plans.walk(init_plan)}
+        others = [node for _, node in plans.walk(parent) if id(node) not in inside]
+        for node in sorted(others, key=lambda n: (not _may_run(n, init_plan), -own_ms[id(n)])):
+            taken = min(left_ms, max(0, own_ms[id(node)]))
+            own_ms[id(node)] -= taken
+            left_ms -= taken
+    return [max(0, own_ms[id(node)]) / 1000 for node in nodes(plan)]
 
-    def whole(each: Plan, sharing: int) -> float:
-        return float(each.get("Actual Total Time", 0) * each.get("Actual Loops", 0) / sharing)
 
-    children = node.get("Plans", ())
-    below = processes
-    if "Workers Launched" in node:
-        below = max(1, round(children[-1].get("Actual Loops", 1) / (node["Actual Loops"] or 1)))
-    yield max(0, whole(node, processes) - sum(whole(child, below) for child in children)) / 1000
-    for child in children:
-        yield from _own_times(child, below)
+def _whole_times(node: Plan, processes: int = 1) -> Iterator[tuple[Plan, float]]:
+    """Milliseconds with the children's. Under a Gather, the loops run side by side."""
+    yield node, node.get("Actual Total Time", 0) * node.get("Actual Loops", 0) / processes
+    for child in node.get("Plans", ()):
+        sharing = processes
+        # A Gather's own subplans run in the leader alone.
+        if "Workers Launched" in node and child.get("Parent Relationship") == "Outer":
+            sharing = max(1, round(child.get("Actual Loops", 1) / (node["Actual Loops"] or 1)))
+        yield from _whole_times(child, sharing)
+
+
+def _may_run(node: Plan, init_plan: Plan) -> bool:
+    name = init_plan.get("Subplan Name", "")
+    if name.startswith("CTE "):
+        return bool(node.get("CTE Name") == name.removeprefix("CTE "))
+    conditions = (text for key, text in node.items() if key.endswith(("Cond", "Filter")))
+    return any(re.search(r"InitPlan|\$\d", str(text)) for text in conditions)
 
 
 def _work(node: Plan) -> str:
     if not (loops := node.get("Actual Loops")):
         return "never executed"
     rows = node["Actual Rows"]
-    parts = [f"{units.count(rows)} row{'s' * (rows != 1)} of {node['Plan Rows']:,} expected"]
-    parts += [counted(loops, "loop")] * (loops > 1)
+    parts = [f"{units.count(rows)} row{'s' if rows != 1 else ''} of {node['Plan Rows']:,} expected"]
+    parts += [counted(loops, "loop")] if loops > 1 else []
     if method := node.get("Sort Method"):
         parts.append(f"{method}, {units.size(1024 * node['Sort Space Used'])}")
     if (batches := node.get("Hash Batches", node.get("HashAgg Batches", 1))) > 1:
@@ -115,10 +143,8 @@ def _nodes_of(executions: Sequence[Plan]) -> list[Node]:
     """With the median time of the executions that had the first one's shape."""
     first = executions[0]
     alike = [plan for plan in executions if not plans.difference(first, plan)]
-    times = map(median, zip(*(_own_times(plan["Plan"]) for plan in alike), strict=True))
-    found = [
-        Node(plans._describe(n), s, _work(n)) for n, s in zip(nodes(first), times, strict=True)
-    ]
+    times = map(median, zip(*map(own_times, alike), strict=True))
+    found = [Node(plans.describe(n), s, _work(n)) for n, s in zip(nodes(first), times, strict=True)]
     for name, seconds_of in (("Planning", planning_s), ("JIT, within the nodes", jit_s)):
         if seconds := median(map(seconds_of, alike)):
             found.append(Node(name, seconds, ""))

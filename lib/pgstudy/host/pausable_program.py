@@ -1,4 +1,4 @@
-"""A program or a backend that runs in turns, and stands still between them."""
+"""A program that runs in turns, and stands still between them."""
 
 import os
 import select
@@ -6,7 +6,6 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -16,7 +15,7 @@ from pgstudy.host import programs
 _MOST_OUTPUT = 1 << 16
 
 
-class Pausable:
+class PausableProgram:
     """It runs from the start, and is killed when `resources` are closed."""
 
     def __init__(self, command: programs.Command, resources: ExitStack, **options: Any) -> None:
@@ -50,28 +49,3 @@ class Pausable:
         with suppress(psutil.Error):
             self.cpu_s = sum(psutil.Process(self._child.pid).cpu_times()[:2])
         return self._child.wait(), self._printed.decode(errors="replace")
-
-
-class Backend:
-    """A process of a server of ours, just before a statement. Only Linux lets it be paused."""
-
-    def __init__(self, pid: int, postmaster: int) -> None:
-        self._pid = pid
-        self._listing = Path(f"/proc/{postmaster}/task/{postmaster}/children")
-        self._before: set[bytes] = set()
-        with suppress(OSError):
-            self._before = set(self._listing.read_bytes().split())
-
-    def pause(self) -> bool:
-        """Not while it sleeps, reads or has workers: those would go on, and go untimed."""
-        with suppress(OSError):
-            alone = set(self._listing.read_bytes().split()) <= self._before
-            state = Path(f"/proc/{self._pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-            if alone and state == b"R":
-                os.kill(self._pid, signal.SIGSTOP)
-                return True
-        return False
-
-    def resume(self) -> None:
-        with suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGCONT)

@@ -11,7 +11,7 @@ import pandas as pd
 import traitlets
 from matplotlib.axes import Axes
 
-from pgstudy.analysis.series import mean_of
+from pgstudy.analysis.cell import Cell
 from pgstudy.arms import describe
 from pgstudy.present import show, theme
 
@@ -22,7 +22,7 @@ MOST_DOTS_PER_ARM = 200
 class Dots:
     """`by_arm` has each arm's values by block, in `unit`."""
 
-    by_arm: Mapping[str, pd.Series]
+    by_arm: Mapping[str, Cell]
     title: str
     unit: str
     log: bool
@@ -74,19 +74,20 @@ class Chart(anywidget.AnyWidget):
 
     def draw(self, dots: Dots, along: str) -> None:
         """Along an axis of the arms, along the blocks, or else with a row for each arm."""
-        finite = {arm: values[np.isfinite(values)] for arm, values in dots.by_arm.items()}
-        height = 4.2 if along else 1.2 + 0.3 * max(len(finite), 2)
+        height = 4.2 if along else 1.2 + 0.3 * max(len(dots.by_arm), 2)
         with theme.canvas(dots.title, height) as figure:
             # Fitting the layout to the labels would double the time that a control takes.
             figure.set_layout_engine("none")
-            longest = max((len(describe(arm)) for arm in finite), default=0)
+            longest = max((len(describe(arm)) for arm in dots.by_arm), default=0)
             left = 0.09 if along else min(0.58, 0.04 + 0.0078 * longest)
             right = 0.64 if along else 0.97
             axes = figure.add_axes((left, 0.55 / height, right - left, 1 - 1 / height))
-            points = _along(axes, finite, along) if along else _in_rows(axes, finite)
+            points = _along(axes, dots.by_arm, along) if along else _in_rows(axes, dots.by_arm)
             measured = axes.yaxis if along else axes.xaxis
-            measured.set_label_text(dots.unit + ", with mean and 95% interval" * (along != "block"))
-            if dots.log and any((values > 0).any() for values in finite.values()):
+            measured.set_label_text(
+                dots.unit + (", with mean and 95% interval" if along != "block" else "")
+            )
+            if dots.log and any((_thinned(cell) > 0).any() for cell in dots.by_arm.values()):
                 axes.set(**{"yscale" if along else "xscale": "log"})
                 theme.log_ticks(measured)
             self.value = show.png(figure, dpi=100)
@@ -102,14 +103,15 @@ class Chart(anywidget.AnyWidget):
 Points = dict[tuple[str, int], tuple[float, float]]
 
 
-def _thinned(values: pd.Series) -> pd.Series:
+def _thinned(cell: Cell) -> pd.Series:
+    values = pd.Series({block: point.value for block, point in cell.kept.items()}, dtype=float)
     return values.iloc[:: 1 + len(values) // MOST_DOTS_PER_ARM]
 
 
-def _in_rows(axes: Axes, by_arm: Mapping[str, pd.Series]) -> Points:
+def _in_rows(axes: Axes, by_arm: Mapping[str, Cell]) -> Points:
     points: Points = {}
-    for row, (arm, values) in enumerate(by_arm.items()):
-        shown, mean = _thinned(values), mean_of(values)
+    for row, (arm, cell) in enumerate(by_arm.items()):
+        shown, mean = _thinned(cell), cell.estimate
         points |= {(arm, block): (value, row) for block, value in shown.items()}
         axes.plot(shown, [row] * len(shown), ".", color=theme.PALETTE[0], alpha=0.4)
         if mean.is_bound:
@@ -124,7 +126,7 @@ def _in_rows(axes: Axes, by_arm: Mapping[str, pd.Series]) -> Points:
     return points
 
 
-def _along(axes: Axes, by_arm: Mapping[str, pd.Series], axis: str) -> Points:
+def _along(axes: Axes, by_arm: Mapping[str, Cell], axis: str) -> Points:
     lines: dict[str, dict[str, Any]] = {}
     for arm in by_arm:
         at = (others := json.loads(arm)).pop(axis, None)
@@ -135,7 +137,7 @@ def _along(axes: Axes, by_arm: Mapping[str, pd.Series], axis: str) -> Points:
     for name, (colour, marker) in theme.styles(lines).items():
         means = []
         for arm, at in lines[name].items():
-            shown, mean = _thinned(by_arm[arm]), mean_of(by_arm[arm])
+            shown, mean = _thinned(by_arm[arm]), by_arm[arm].estimate
             places = list(shown.index) if axis == "block" else [labels.index(at)] * len(shown)
             points |= {(arm, b): (x, v) for x, (b, v) in zip(places, shown.items(), strict=True)}
             axes.plot(places, shown, ".-" if axis == "block" else ".", color=colour, alpha=0.5)

@@ -15,20 +15,22 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from pgstudy.errors import ProgramFailed, ProgramTimedOut, StatementFailed
 from pgstudy.host import programs
-from pgstudy.host.pausable import Pausable
+from pgstudy.host.pausable_program import PausableProgram
 from pgstudy.measure.trial import Trial
-from pgstudy.privacy import without_data
+from pgstudy.privacy import public_error
 from pgstudy.server.postgres import Postgres
-from pgstudy.server.repeated import SessionWork
 from pgstudy.server.sample import Sample
+from pgstudy.server.session import SessionWork
 from pgstudy.server.work import Paced, TimedOut
-from pgstudy.workloads.script import Script
-from pgstudy.workloads.turns import Tally, Turn
+from pgstudy.workloads.pgbench_log import PgbenchLog, Turn
+from pgstudy.workloads.pgbench_script import Script
 
 SECONDS, WARM_UP_S = 1.0, 1.0
 SLICE_S, MOST_SLICES, DEALT_S, WAKING_S = 0.025, 80, 0.002, 0.004
-# A statement that is under way at a pause finishes for free. So many in a slice keep that small.
+# Clients stand idle while the last statements of a turn end. So many in a turn keep that small.
 TRANSACTIONS_IN_A_SLICE = 50
+# A statement that goes on for this share of a slice after a pause makes the turn go on too.
+GRACE_SHARE = 0.1
 # About this many transactions are logged, so that neither memory nor disk grows with them.
 LOGGED = 300_000
 # Logging a transaction takes pgbench microseconds, which a script past this rate would feel.
@@ -36,6 +38,10 @@ QUICK_TPS, LOGGED_OF_QUICK = 2000, 0.1
 _EVENTS = {"checkpoint": "checkpoint (starting|complete)", "autovacuum": "LOG: +automatic "}
 _CLIENTS = """SELECT pid FROM pg_stat_activity
     WHERE client_port IS NOT NULL AND backend_start > to_timestamp(%s) ORDER BY 1"""
+# One that waits for a paused client's lock does no work meanwhile.
+_AT_WORK = """SELECT count(*) FROM pg_stat_activity
+    WHERE client_port IS NOT NULL AND backend_start > to_timestamp(%s) AND state = 'active'
+    AND query_start <= clock_timestamp() - %s * interval '1 s' AND {}"""
 _COUNTED = {
     "done": "actually processed",
     "failed": "number of failed transactions",
@@ -58,20 +64,20 @@ class ScriptWork(SessionWork, Paced):
         client: str | None = None,
         timeout: float | None = None,
     ) -> None:
-        super().__init__(pg, pg._new_sample(step))
+        super().__init__(pg, pg.new_sample(step))
         self.runs = script.transactions
         self.seconds = math.inf if self.runs else script.seconds or SECONDS
         usual = 0 if self.runs else min(WARM_UP_S, self.seconds / 2)
         self.warm_up_s = usual if script.warm_up is None else script.warm_up
         self._trial, self._pg, self._script, self._timeout = trial, pg, script, timeout
-        self._build = pg._build_of(client)
+        self._build = pg.build_of(client)
         self._resources = ExitStack()
-        self._program: Pausable | None = None
+        self._program: PausableProgram | None = None
         self._turns: list[Turn] = []
         self._uncounted = 0
         self._pids: list[int] = []
-        self._latency_s = 1e-4 * script.clients  # a guess, until it is tried
-        self._most_logged = 1.0
+        self._logged_share = 1.0
+        self._cut_off = True
 
     def try_once(self, transactions: int = 1) -> float:
         """Run that many in each client, and return the seconds of one."""
@@ -80,18 +86,20 @@ class ScriptWork(SessionWork, Paced):
             return self._script.clients / self._wait(self._timeout)["tps"]
         finally:
             self.close()
-            self._program = None
+            self._program, self._turns = None, []
 
     def least_slice_s(self) -> float:
-        self._latency_s = self.try_once()
-        if self._latency_s < 0.02:
-            self._latency_s = self.try_once(min(self.runs or 30, 30))
-        if self._script.rate:  # after a pause it would hurry to catch up
+        script = self._script
+        # After a pause a rate would hurry to catch up, and a sleep would have passed for free.
+        if script.rate or script.waits_in_the_client:
             return math.inf
-        if not self.runs and self._script.clients / self._latency_s > QUICK_TPS:
-            self._most_logged = LOGGED_OF_QUICK
-        longest = 0 if self.runs else self.seconds / MOST_SLICES
-        return max(SLICE_S, longest, TRANSACTIONS_IN_A_SLICE * self._latency_s)
+        if self.runs:  # a try might use up what these transactions are to work on
+            return SLICE_S
+        if (latency_s := self.try_once()) < 0.02:
+            latency_s = self.try_once(30)
+        if (tps := script.clients / latency_s) > QUICK_TPS:
+            self._logged_share = min(LOGGED_OF_QUICK, LOGGED / (tps * self.seconds))
+        return max(SLICE_S, self.seconds / MOST_SLICES, TRANSACTIONS_IN_A_SLICE * latency_s)
 
     def _start(self, transactions: int | None) -> None:
         script, release = self._script, self._build.major
@@ -100,24 +108,25 @@ class ScriptWork(SessionWork, Paced):
         self._folder = self._resources.enter_context(self._trial.scratch())
         options = [*script.options(self._folder), "-l"]
         options += ["-t", str(transactions)] if transactions else ["-T", "1000000"]
-        expected = script.clients * (transactions or self.seconds / self._latency_s)
-        logged = min(self._most_logged, LOGGED / expected)
-        options += [f"--sampling-rate={logged:.9f}"] * (logged < 1)
-        # The same on all arms, and a try draws other numbers than what is measured.
-        seed = 100 * self._trial.block + (transactions or 0) % 97
-        options += [f"--random-seed={seed}"] * (release >= 11) + ["--failures-detailed"] * (
-            release >= 15
-        )
-        *target, database = self._pg._cluster.client_options()
+        logged = LOGGED / (script.clients * transactions) if transactions else self._logged_share
+        if logged < 1:
+            options.append(f"--sampling-rate={logged:.9f}")
+        if release >= 11:
+            # The same on all arms, and a try draws other numbers than what is measured.
+            options.append(f"--random-seed={100 * self._trial.block + (transactions or 0) % 97}")
+        if release >= 15:
+            options.append("--failures-detailed")
+        *target, database = self._pg.cluster.client_options()
         command = [str(self._build.program("pgbench")), *target, *options, database]
-        self._turns, self._pids, self._log_offset = [], [], self._pg._cluster.log.stat().st_size
+        self._turns, self._pids, self._uncounted, self._cut_off = [], [], 0, True
+        self._log_start = self._log_offset = self._pg.cluster.log.stat().st_size
         user = programs.as_server_user() | {"cwd": self._folder}
-        self._started = time.time()
-        self._program = Pausable(command, self._resources, **user)
+        self._started = self._connected_after = time.time()
+        self._program = PausableProgram(command, self._resources, **user)
         if not transactions:
             self._await_clients(self._program)
 
-    def _await_clients(self, program: Pausable) -> None:
+    def _await_clients(self, program: PausableProgram) -> None:
         """Many clients take long to connect, and the seconds count from then."""
         deadline = self._started + (self._timeout or math.inf)
         while not program.ended and len(self._backends()) < self._script.clients:
@@ -128,7 +137,7 @@ class ScriptWork(SessionWork, Paced):
 
     def _backends(self) -> list[int]:
         if len(self._pids) < self._script.clients:
-            self._pids = [pid for (pid,) in self._pg.execute(_CLIENTS, [self._started])]
+            self._pids = [pid for (pid,) in self._pg.execute(_CLIENTS, [self._connected_after])]
         return self._pids
 
     def _turn(self, seconds: float, *, pause: bool) -> None:
@@ -139,18 +148,54 @@ class ScriptWork(SessionWork, Paced):
             with self._dealt_out():
                 self._program.let_run(DEALT_S)
             self._program.let_run(seconds - DEALT_S)
-            self._program.pause()
+            end = self._pause(self._program, start, seconds)
         else:
             self._program.let_run(seconds)
-        end, log = time.time(), self._pg._cluster.read_log(self._log_offset)
+            end = time.time()
+        log = self._pg.cluster.read_log(self._log_offset)
         self._log_offset += len(log.encode())
         events = [name for name, words in _EVENTS.items() if re.search(words, log)]
         # A fixed number of transactions must all count.
-        self._turns.append(Turn(start, end, events, WAKING_S * (pause and not self.runs)))
-        if self._program.ended and not self.runs:
+        self._turns.append(Turn(start, end, events, WAKING_S if pause and not self.runs else 0))
+        if self._program.ended and self._cut_off and not self.runs:
             self._wait(None)  # only an error ends it early
         if self.runs and self._running_s() > (self._timeout or math.inf):
             self._wait(0)
+
+    def _pause(self, program: PausableProgram, start: float, slice_s: float) -> float:
+        """Pausing pgbench doesn't pause the server, so a turn lasts until its statements end.
+
+        Returns that moment. If they never all do, the script ends with this turn.
+        """
+        grace_s = GRACE_SHARE * slice_s
+        deadline = start + ((self._timeout or math.inf) if self.runs else self.seconds)
+        while not program.ended and time.time() < deadline:
+            program.pause()
+            paused = end = time.time()
+            while self._statements_at_work():
+                if (end := time.time()) > paused + grace_s:
+                    break
+            else:
+                return end
+            program.let_run(grace_s)
+            while (
+                not program.ended and time.time() < deadline and self._statements_at_work(grace_s)
+            ):
+                program.let_run(grace_s)
+        if not (program.ended or self.runs):
+            self._let_it_end(program)
+        return time.time()
+
+    def _statements_at_work(self, for_s: float = 0) -> int:
+        unblocked = "wait_event_type IS DISTINCT FROM 'Lock'"
+        query = _AT_WORK.format(unblocked if self._pg.major >= 9.6 else "NOT waiting")
+        return int(self._pg.value(query, [self._connected_after, for_s]))
+
+    def _let_it_end(self, program: PausableProgram) -> None:
+        """The transactions that are under way are part of its time."""
+        self._cut_off = False
+        program.signal(signal.SIGALRM)
+        program.let_run(self._timeout)
 
     def _running_s(self, skip: int = 0) -> float:
         return sum(turn.end - turn.start for turn in self._turns[skip:])
@@ -161,7 +206,10 @@ class ScriptWork(SessionWork, Paced):
         if self._program and self._program.ended:
             return []
         self._turn(seconds, pause=True)
-        self._uncounted += not counts
+        if not counts:
+            self._uncounted += 1
+            if self._program and self._program.ended:
+                return []
         return [self._turns[-1].end - self._turns[-1].start]
 
     @contextmanager
@@ -191,9 +239,8 @@ class ScriptWork(SessionWork, Paced):
             and (left := self.seconds - self._running_s(self._uncounted)) > 0
         ):
             self._turn(min(left, max(0.25, self._running_s() / 10)), pause=False)
-        if not self.runs:  # the transactions under way are part of it
-            self._program.signal(signal.SIGALRM)
-            self._program.let_run(self._timeout)
+        if not self.runs:
+            self._let_it_end(self._program)
             self._turns[-1] = self._turns[-1]._replace(end=time.time())
         return [self._running_s(self._uncounted)]
 
@@ -201,7 +248,7 @@ class ScriptWork(SessionWork, Paced):
         """Let it end, and return the figures of its report."""
         assert self._program
         try:
-            with self._pg._errors_of("pgbench"):
+            with self._pg.errors_of("pgbench"):
                 self._program.let_run(timeout)
                 if not self._program.ended:
                     self.close()
@@ -221,8 +268,9 @@ class ScriptWork(SessionWork, Paced):
         return counts | {"tps": float(re.findall(r"(?m)^tps = ([\d.]+)", output)[-1])}
 
     def _failure(self, output: str) -> StatementFailed:
-        cause = re.search(r"ERROR: +(.*)", output) or re.search(r"error: (.*)", output)
-        public = without_data(cause[1], " ".join(self._script.scripts)) if cause else "it gave up"
+        # pgbench doesn't print the SQLSTATE, so it comes from the prefix of the server's log.
+        state = re.search(r"\] (\w{5}) ERROR: ", self._pg.cluster.read_log(self._log_start))
+        public = public_error(state[1]) if state else "it gave up"
         return StatementFailed(
             f"{self.sample.step!r} failed. {output}", public=f"pgbench: {public}"
         )
@@ -237,7 +285,7 @@ class ScriptWork(SessionWork, Paced):
         why = (
             f"{counts['failed']:,.0f} of {counts['failed'] + counts['done']:,.0f} transactions "
             f"failed ({', '.join(causes)}). Give the script "
-            f"{'more ' * bool(self._script.retries)}`retries` to try them again."
+            f"{'more ' if self._script.retries else ''}`retries` to try them again."
         )
         return StatementFailed(why, public=why, sqlstate="40000")
 
@@ -246,26 +294,26 @@ class ScriptWork(SessionWork, Paced):
         if not self._program.ended:
             self._program.signal(signal.SIGALRM)
         counts, script, sample = self._wait(self._timeout), self._script, self.sample
-        sliced = len(sample._slices) > 1
-        tally = Tally(
+        sliced = len(sample.slices) > 1
+        log = PgbenchLog(
             self._folder,
             self._turns,
             counts["done"],
             uncounted=self._uncounted,
-            cut_off=sliced and not self.runs,
+            cut_off=self._cut_off and not self.runs,
         )
-        done, spent = tally.done, tally.spent_s
-        if not done.sum() or not tally.latencies_ms.size:
+        done, spent = log.done, log.spent_s
+        if not done.sum() or (script.rate and not log.latencies_ms.size):
             raise TimedOut(self._running_s())
         sample.seconds = spent.sum() / done.sum() * script.clients * (self.runs or 1)
         if script.rate:  # the rate fixes the elapsed time, so latency is what can differ
-            sample.seconds = tally.latencies_ms.mean() / 1000
+            sample.seconds = log.latencies_ms.mean() / 1000
         parts = zip(done, spent, strict=True) if sliced else [(done.sum(), spent.sum())]
-        sample._slices = [
+        sample.slices = [
             part._replace(repeats=max(1, round(count / script.clients)), seconds=[float(seconds)])
-            for part, (count, seconds) in zip(sample._slices, parts, strict=False)
+            for part, (count, seconds) in zip(sample.slices, parts, strict=False)
         ]
-        sample.metrics |= tally.metrics() | {
+        sample.metrics |= log.metrics() | {
             "retried": round(counts["retried"]),
             "threads": script.threads,
             "client_busy_fraction": self._program.cpu_s / self._running_s() / script.threads,
@@ -294,6 +342,6 @@ class ScriptWork(SessionWork, Paced):
         except StatementFailed as error:
             if not (self.may_fail or error.sqlstate):
                 raise
-            self._pg._samples.append(self.sample)
+            self._pg.samples.append(self.sample)
             self.sample.invalidate(error.public)
         return self.sample

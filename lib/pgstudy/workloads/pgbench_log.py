@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 PERCENTILES = (50, 90, 95, 99, 99.9)
+FEW = 100
+# Of a larger log only a sample is read. It is about 400,000 transactions.
+MOST_BYTES = 15e6
 
 
 class Turn(NamedTuple):
@@ -21,7 +24,7 @@ class Turn(NamedTuple):
     waking_s: float = 0
 
 
-class Tally:
+class PgbenchLog:
     """`done` and `spent_s` have each counted turn's transactions and seconds.
 
     The first `uncounted` turns were the warm-up. The log is a sample of `total` transactions.
@@ -31,8 +34,7 @@ class Tally:
     def __init__(
         self, folder: Path, turns: Sequence[Turn], total: float, *, uncounted: int, cut_off: bool
     ) -> None:
-        logs = [log for log in folder.glob("pgbench_log*") if log.stat().st_size]
-        rows = pd.concat(pd.read_csv(log, sep=" ", header=None, usecols=range(6)) for log in logs)
+        rows = _read(folder)
         ended = (rows[4] + rows[5] / 1e6).to_numpy()
         began = ended - rows[2].to_numpy().clip(1) / 1e6
         turns = _until_stopped(turns, ended)
@@ -43,6 +45,8 @@ class Tally:
         began, ended = (np.interp(moments[within], walls, own) for moments in (began, ended))
         # Connecting, and the wait for the report, are no part of the time.
         first, last = began.min(initial=own[-1]), own[-1] if cut_off else ended.max(initial=0)
+        if len(rows) < min(total, FEW):  # too few to tell when the first and the last one ran
+            first, last = 0, own[-1]
         edges = np.append(0, own[1::2]).clip(first, last)[uncounted:]
         counted = ended > edges[0]
         self._turns, self._at = turns[uncounted:], edges[1:] - edges[0]
@@ -51,7 +55,9 @@ class Tally:
         awake = np.minimum(edges[:-1] + [turn.waking_s for turn in self._turns], edges[1:])
         moments = np.concatenate([awake, edges[1:]])
         by_then = np.searchsorted(np.sort(ended), moments, side="right").astype(float)
-        if len(rows) < total and within.any():
+        if not within.any():
+            by_then = total * moments / own[-1]
+        elif len(rows) < total:
             sampled = pd.DataFrame({"client": rows[0], "number": rows[1]})[within].assign(at=ended)
             by_then = _done_by(moments, sampled, first, total)
         self.spent_s = edges[1:] - awake
@@ -68,11 +74,23 @@ class Tally:
             for n, turn in enumerate(self._turns)
             if self.spent_s[n] and (self._turn_of == n).any()
         ]
-        return {f"p{p:g}_ms": np.percentile(self.latencies_ms, p) for p in PERCENTILES} | {
+        known = PERCENTILES if self.latencies_ms.size else ()
+        return {f"p{p:g}_ms": np.percentile(self.latencies_ms, p) for p in known} | {
             "timeline": timeline,
             "tps": self.done.sum() / self.spent_s.sum(),
             "transactions": round(self.done.sum()),
         }
+
+
+def _read(folder: Path) -> pd.DataFrame:
+    logs = [log for log in folder.glob("pgbench_log*") if log.stat().st_size]
+    share = min(1, MOST_BYTES / max(1, sum(log.stat().st_size for log in logs)))
+    parts = [
+        chunk.sample(frac=share, random_state=0).sort_index()
+        for log in logs
+        for chunk in pd.read_csv(log, sep=" ", header=None, usecols=range(6), chunksize=100_000)
+    ]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=range(6), dtype=float)
 
 
 def _until_stopped(turns: Sequence[Turn], ended: Any) -> list[Turn]:

@@ -36,14 +36,24 @@ _OPTIONAL = re.compile(
     r"|SELECT \* FROM pg_catalog.pg_restore_\w+_stats|ALTER TABLE .* SET COMPRESSION"
 )
 _CREATE_DATABASE = re.compile(rf"CREATE DATABASE ({_NAME})(.*);", re.DOTALL)
+_DATABASE_SETTING = re.compile(
+    rf"ALTER DATABASE {_NAME} SET (\S+) (?:TO|=) '?(.*?)'?;\s*$", re.DOTALL
+)
 _COPY = re.compile(r"COPY .* FROM stdin;\s*$", re.DOTALL)
 _END_OF_ROWS = re.compile(rb"\n\\\.\r?\n")
 
 
-class Fitter:
-    """`create_database` gets a quoted name and its options. `notes` say what was changed."""
+class DumpFilter:
+    """`skipped` says what was left out.
 
-    def __init__(self, create_database: Callable[[str, str], None]) -> None:
+    `create_database` gets a quoted name and its options, and returns any SQL that is still needed.
+    `keeps` is asked about each setting of a database.
+    """
+
+    def __init__(
+        self, create_database: Callable[[str, str], str], keeps: Callable[[str, str], bool]
+    ) -> None:
+        self._keeps = keeps
         self.skipped: dict[str, None] = {}
         self._create_database = create_database
 
@@ -77,7 +87,9 @@ class Fitter:
             name, options = (
                 part.encode("latin-1").decode(errors="replace") for part in found.groups()
             )
-            self._create_database(name, options)
+            return self._create_database(name, options) + nothing
+        found = _DATABASE_SETTING.match(statement)
+        if found and not self._keeps(found[1].replace('"', "").lower(), found[2]):
             return nothing
         if found := _OPTIONAL.match(statement):
             # Without the names between, which may be the user's.

@@ -1,0 +1,96 @@
+"""Keep a throwaway server inside its folder, whatever settings a question or a dump brings.
+
+Only text can name a program, a path or a host. So a setting is kept if the build says that it
+takes a number or a keyword, or if it is one of those known to be harmless.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from pgstudy.errors import InputError
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.settings import RESERVED
+from pgstudy.privacy import HARMLESS_TEXT_SETTINGS, is_number_or_switch
+from pgstudy.words import listed
+
+LEFT_OUT = "Left out, as they could run a program or reach outside the throwaway server"
+
+# These are switches, for what would then need a path or the network.
+_SWITCHES_TO_OUTSIDE = {"archive_mode", "logging_collector", "ssl", "bonjour"}
+_PRELOADING = ("shared_preload_libraries", "session_preload_libraries", "local_preload_libraries")
+# Modules that reach nothing but their own server, whatever their settings are.
+_HARMLESS_MODULES = {
+    *("auto_explain", "pg_stat_statements", "pg_prewarm", "pg_overexplain", "pg_buffercache"),
+    *("pg_trgm", "plpgsql", "passwordcheck", "auth_delay", "isn", "vector", "hypopg", "pgaudit"),
+    *("pg_hint_plan", "pg_qualstats", "pg_stat_kcache", "pg_wait_sampling", "pg_stat_monitor"),
+}
+_MODULE_OF_PREFIX = {"hnsw": "vector", "ivfflat": "vector"}
+
+
+def _libraries_in(value: str) -> list[str]:
+    names = (name.strip(" '\"").removeprefix("$libdir/") for name in value.split(","))
+    return [name.removesuffix(".so") for name in names if name]
+
+
+def _module_of(setting: str) -> str:
+    prefix = setting.partition(".")[0] if "." in setting else ""
+    return _MODULE_OF_PREFIX.get(prefix, prefix)
+
+
+def stays_inside(name: str, value: str, build: Build, allow: Collection[str] = ()) -> bool:
+    """`allow` has the settings and the modules that the user asked for by name."""
+    trusted = {*_HARMLESS_MODULES, *allow, *build.added_modules}
+    if name in RESERVED:
+        return False
+    if name in allow or name in HARMLESS_TEXT_SETTINGS:
+        return True
+    if name in _PRELOADING:
+        return set(_libraries_in(value)) <= trusted
+    if name in _SWITCHES_TO_OUTSIDE:
+        archives = name == "archive_mode" and {"archive_command", "archive_library"} & {*allow}
+        return bool(archives) or value.lower() in ("off", "false", "no", "0")
+    if module := _module_of(name):
+        # Without its module, such a setting is only a variable of the application's.
+        return module in trusted or module not in build.modules or is_number_or_switch(value)
+    if name in build.setting_types:
+        return build.setting_types[name] != "STRING"
+    return bool(re.fullmatch(r"[\w.+-]+", value))  # a developer's option, or else a typo
+
+
+def note_on(left_out: Iterable[str]) -> str:
+    return (
+        f"{LEFT_OUT}: {listed(dict.fromkeys(left_out))}. To measure with one, name it under the "
+        "arm's `allow`."
+    )
+
+
+def contained(
+    settings: Mapping[str, str], build: Build, allow: Collection[str] = ()
+) -> tuple[dict[str, str], list[str]]:
+    """The settings to start with, with the modules that they are for, and what was left out."""
+    kept, left_out = {}, []
+    for name, value in settings.items():
+        if stays_inside(name, value, build, allow):
+            kept[name] = value
+        elif name in _PRELOADING:
+            libraries = _libraries_in(value)
+            inside = [each for each in libraries if stays_inside(name, each, build, allow)]
+            kept[name] = ",".join(inside)
+            left_out += [each.rpartition("/")[2] for each in libraries if each not in inside]
+        else:
+            left_out.append(name)
+    for name in list(kept):
+        module = _module_of(name)
+        loaded = [each for key in _PRELOADING for each in _libraries_in(kept.get(key, ""))]
+        if module in _HARMLESS_MODULES and module not in build.modules:
+            raise InputError(
+                f"The setting {name} is for the module {module}, which PostgreSQL {build.label} "
+                "lacks here. Name it under the arm's `extensions`, or leave the setting out."
+            )
+        if module in build.modules and module not in loaded:
+            if stays_inside(_PRELOADING[0], module, build, allow):
+                kept[_PRELOADING[0]] = ",".join(filter(None, [kept.get(_PRELOADING[0]), module]))
+            else:
+                del kept[name]
+                left_out += [module, name]
+    return kept, list(dict.fromkeys(left_out))

@@ -1,0 +1,99 @@
+"""What a server did to its tables, by its own counters and the rows that it now holds."""
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from pgstudy.server import answers
+from pgstudy.server.postgres import Postgres
+
+# Before 15, a session may be shown counters that are this old.
+STALE_FOR_S = 0.55
+_TABLES = """SELECT c.oid, c.oid::regclass::text, nspname = 'pg_catalog', relfilenode,
+        pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid),
+        pg_stat_get_tuples_deleted(c.oid),
+        (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't'"""
+# Columns whose text is the same on every release.
+_PLAIN_COLUMNS = """SELECT quote_ident(attname) FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
+    AND atttypid::regtype IN ('int2', 'int4', 'int8', 'text', 'varchar', 'uuid') ORDER BY attname"""
+
+
+class TableState(NamedTuple):
+    name: str
+    is_catalog: bool
+    file: int
+    written: int
+    deleted: int
+    parent: int | None
+
+
+def next_transaction(pg: Postgres) -> int:
+    """It grows when any transaction has written, even one that was then taken back."""
+    return int(pg.value("SELECT txid_snapshot_xmax(txid_current_snapshot())"))
+
+
+class Changes:
+    """Create it before the work, and call `count` afterwards. Both begin a new session."""
+
+    def __init__(self, pg: Postgres) -> None:
+        self._pg, self._read_at = pg, 0.0
+        self._first_transaction = next_transaction(pg)
+        self._before = self._now = self._states()
+
+    def _states(self) -> dict[int, TableState]:
+        pg = self._pg
+        # A session hands in its counters when it ends.
+        with suppress(psutil.NoSuchProcess):
+            backend = psutil.Process(pg.connection.info.backend_pid)
+            pg.reconnect()
+            backend.wait()
+        if pg.major < 15:
+            time.sleep(max(0, self._read_at + STALE_FOR_S - time.monotonic()))
+        found = {oid: TableState(*state) for oid, *state in pg.execute(_TABLES)}
+        self._read_at = time.monotonic()
+        pg.execute("SET track_counts = on")
+        return found
+
+    def count(self) -> int:
+        """The rows that were inserted, updated or deleted so far, committed or not."""
+        self._now = self._states()
+        before, now = (
+            sum(state.written + state.deleted for state in states.values())
+            for states in (self._before, self._now)
+        )
+        return now - before
+
+    @property
+    def tables(self) -> dict[int, TableState]:
+        """Those that are new or changed, as of the last `count`."""
+        return {oid: state for oid, state in self._now.items() if state != self._before.get(oid)}
+
+    @property
+    def changed_the_schema(self) -> bool:
+        return any(state.is_catalog for state in self.tables.values())
+
+    def rows(self) -> answers.Answer:
+        """For each changed table, its new rows, and a checksum of the old ones if any are gone."""
+        lost_rows: dict[str, bool] = {}
+        for oid, state in self.tables.items():
+            if not state.is_catalog:
+                earlier = self._before.get(oid, state)
+                lost = (state.file, state.deleted) != (earlier.file, earlier.deleted)
+                while state.parent:  # so that arms may partition a table in different ways
+                    state = self._now[state.parent]
+                lost_rows[state.name] = lost or lost_rows.get(state.name, False)
+        found: answers.Answer = []
+        is_new = f"age(xmin) <= age('{self._first_transaction % 2**32}'::xid)"
+        for name, lost in sorted(lost_rows.items()):
+            queries = [f"SELECT * FROM {name} WHERE {is_new}"]
+            if lost:
+                columns = [column for (column,) in self._pg.execute(_PLAIN_COLUMNS, [name])]
+                checksum = f"sum(hashtext(ROW({', '.join(columns)})::text))"
+                queries.append(f"SELECT count(*), {checksum} FROM {name} WHERE NOT {is_new}")
+            found += answers.of(self._pg.attempt(";".join(queries)).results, name)
+        return found

@@ -1,0 +1,211 @@
+"""What came of timing a question: each query on each arm, against its baseline."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+from pgstudy.analysis.causes import Side
+from pgstudy.analysis.comparisons import (
+    DIFFERENT_ROWS,
+    SAME_ROWS,
+    UNDECIDED,
+    Comparison,
+    worst_first,
+)
+from pgstudy.analysis.results import Results
+from pgstudy.analysis.values import Value, side_by_side
+from pgstudy.present.formats import sentence
+from pgstudy.words import listed
+from pgstudy.workloads.question import earlier_answers
+from pgstudy.workloads.question.checks import Checks, Place, by_place
+from pgstudy.workloads.question.workloads import SqlWorkload
+
+# A difference under this can come from the layout of two binaries' code.
+LAYOUT_SHARE = 0.1
+BUSY_SHARE = 0.85
+
+
+def _of_query(value: Value, query: str) -> Value:
+    """By arm alone, from an experiment whose steps are queries, with or without that axis too."""
+    chosen = value.may_lack(step=[query], query=[query]).where(step=query)
+    return chosen.where(query=query) if "query" in chosen.axes else chosen
+
+
+class Outcome:
+    """`again` are experiments that measured some comparisons anew. Those are judged on them."""
+
+    def __init__(
+        self,
+        checks: Checks,
+        experiments: Sequence[Results],
+        margin: float,
+        again: Sequence[Results] = (),
+    ) -> None:
+        self.checks, self.question, self.margin = checks, checks.question, margin
+        self._experiments, self._again = experiments, again
+        self._metrics: dict[tuple[str, str], Value] = {}
+
+    def source(self, query: str, arm: str = "") -> Results:
+        """The experiment that timed a query, or the one on which an arm is judged."""
+        later = (r for r in self._again if len(r.samples(step=query, arm=arm)))
+        first = (r for r in self._experiments if len(r.samples(step=query)))
+        return next(later, None) or next(first, self._experiments[-1])
+
+    def _metric(self, results: Results, name: str, query: str) -> Value:
+        if (results.name, name) not in self._metrics:
+            self._metrics[results.name, name] = results.metric(name, optional=True)
+        return _of_query(self._metrics[results.name, name], query)
+
+    def metric(self, name: str, experiments: Sequence[Results] = ()) -> Value:
+        """By query and arm, as first measured, or as measured in these other experiments."""
+        if experiments:
+            return Outcome(self.checks, experiments, self.margin).metric(name)
+        queries = self.question.queries
+        return side_by_side("query", {q: self._metric(self.source(q), name, q) for q in queries})
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The worst first, with verdicts that are corrected for their number."""
+        baselines, times = self.question.baselines, {}
+        for query in self.question.queries:
+            for arm, baseline in baselines.items():
+                time = self._metric(self.source(query, arm), "seconds", query)
+                times[query, arm] = time.where(arm=baseline), time.where(arm=arm)
+        numbered = dict(enumerate(times))
+        ratios = {n: times[key][1] / times[key][0] for n, key in numbered.items()}
+        corrected = dict(side_by_side("pair", ratios).corrected().each("pair"))
+        return worst_first(
+            [
+                Comparison(
+                    *(query, arm, baselines[arm], corrected.get(n, ratios[n]), self.margin),
+                    rows=self.rows(query, arm),
+                    recall=self.checks.compared.get((arm, query), {}).get("recall"),
+                    error=self.checks.error(query, arm, baselines[arm]),
+                    times=times[query, arm],
+                )
+                for n, (query, arm) in numbered.items()
+            ]
+        )
+
+    @cached_property
+    def _digests(self) -> dict[Place, list[Any]]:
+        """Of the rows in each block."""
+        found: dict[Place, list[Any]] = {}
+        for results in (self.checks.results, *self._experiments):
+            for name in ("digest", "answer"):  # the second is format 2's
+                for place, fact in by_place(results, name):
+                    found.setdefault(place, []).append(fact[name])
+            for row in results.samples("outcome").dropna(subset="outcome").itertuples():  # format 1
+                found.setdefault((row.arm, row.step), []).append([{"tag": row.outcome}])
+        return found
+
+    def rows(self, query: str, arm: str) -> str:
+        """Whether the arm gave the rows that it should, or why that was not compared."""
+        reference = self.question.arms[arm].reference
+        theirs, ours = (self._digests.get((name, query), []) for name in (reference, arm))
+        if not (fact := self.checks.compared.get((arm, query))):
+            is_earlier = all(isinstance(each, list) for each in (*theirs, *ours))
+            return earlier_answers.verdict(*((theirs, ours) if is_earlier else ([], [])))
+        if fact.get("recall") is not None:
+            return f"recall {fact['recall']:.1%}"
+        # An arm may also go wrong only now and then.
+        is_steady = fact["rows"] == SAME_ROWS and len(theirs) >= 3 and len(set(theirs)) == 1
+        return DIFFERENT_ROWS if is_steady and len(set(ours)) > 1 else str(fact["rows"])
+
+    def with_the_same_rows(self, value: Value) -> Value:
+        """Of a value by query and arm, the part that may be called best or faster."""
+
+        def is_fair(part: Value) -> bool:
+            query, arm = part.chosen["query"], part.chosen["arm"]
+            for name in (arm, self.question.arms[arm].reference):
+                if self.rows(query, name) == DIFFERENT_ROWS or "recall" in self.rows(query, name):
+                    return False
+            return True
+
+        return value.only(is_fair)
+
+    def picks(self, comparisons: Collection[Comparison]) -> list[dict[str, str]]:
+        """Both sides of each, for `study.confirm`."""
+        return [{"arm": arm, "query": c.query} for c in comparisons for arm in (c.baseline, c.arm)]
+
+    @property
+    def undecided(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.gate == UNDECIDED]
+
+    @property
+    def differing(self) -> list[Comparison]:
+        return [each for each in self.comparisons if each.ratio.differs and not each.fault]
+
+    def side(self, examining: Results, query: str, arm: str, judged: str = "") -> Side:
+        """An arm's evidence, from the experiment on which the arm `judged` was judged."""
+        found = examining.facts("found", arm=arm, query=query).value
+        source = self.source(query, judged)
+        return Side.of(arm, source, next(iter(found), None), arm=arm, step=query)
+
+    def sides(self, examining: Results, pair: Comparison) -> list[Side]:
+        return [
+            self.side(examining, pair.query, arm, pair.arm) for arm in (pair.baseline, pair.arm)
+        ]
+
+    def recalls(self, query: str) -> dict[str, float]:
+        """By arm, with the first baseline at 1. Empty unless the query asks for `recall`."""
+        pairs = [c for c in self.comparisons if c.query == query and c.recall is not None]
+        first = {next(iter(self.question.arms)): 1.0} if pairs else {}
+        return first | {each.arm: each.recall or 0 for each in pairs}
+
+    def as_rows(self) -> list[dict[str, Any]]:
+        """For the table of results."""
+        return [
+            {"Query": c.query, "Arm": c.arm, "Baseline": c.times[0], "This arm": c.times[1]}
+            | {"Ratio": c.ratio, "Verdict": c.verdict, "Rows": c.rows}
+            | {"Plan": self.checks.plan_verdict(c.query, c.baseline, c.arm)}
+            | {"Method": self.question.way(c.query)}
+            for c in self.comparisons
+        ]
+
+    @property
+    def whole_workload(self) -> list[str]:
+        """For each arm, the change in all queries together, each weighted by its `calls`."""
+        queries, time, said = self.question.queries.values(), self.metric("seconds"), []
+        calls = {
+            q.name: q.form["calls"]
+            for q in queries
+            if isinstance(q, SqlWorkload) and q.form.get("calls")
+        }
+        for arm, baseline in self.question.baselines.items() if calls else ():
+            unfit = {c.query for c in self.comparisons if c.arm == arm and (c.fault or not c.ratio)}
+            whole = time.weighted_total("query", {q: n for q, n in calls.items() if q not in unfit})
+            change = whole.where(arm=arm) / whole.where(arm=baseline)
+            left_out = [query for query in calls if query in unfit]
+            but = f" That leaves out {listed(left_out)}." if left_out else ""
+            said.append(
+                sentence("Weighted by calls, the whole workload on {} is {:change}.", arm, change)
+                + but
+            )
+        return said
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader of the opening must know to take it rightly."""
+        arms, said = self.question.arms, []
+        small = [
+            c for c in self.differing if c.ratio.within(LAYOUT_SHARE).verdict != "not reproduced"
+        ]
+        if any(arms[c.arm].version != arms[c.baseline].version for c in small):
+            said.append(
+                "A difference of a few percent is one between these two binaries. The layout of "
+                "their code alone can cause that much."
+            )
+        busy = self.metric("client_busy_fraction").only(lambda share: share.low > BUSY_SHARE)
+        said.append(
+            sentence(
+                "pgbench, and not the server, may be the limit: its threads were busy {}.", busy
+            )
+        )
+        stops = dict.fromkeys(filter(None, (results.stopped for results in self._experiments)))
+        said += [f"Measuring stopped when {reason}." for reason in stops]
+        if again := sorted({step for results in self._again for step in results.samples()["step"]}):
+            said.append(
+                f"The gate could not decide {listed(again)} at first, and judged new blocks."
+            )
+        return list(filter(None, said))

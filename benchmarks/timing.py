@@ -27,11 +27,13 @@ def timer(folder: Path) -> Iterator[Row]:
                 pg.timed("select", "SELECT 1", repeat=10_000 if client == "pgstudy" else 1)
 
     for client, what in [("pgstudy", "in a loop, as pgbench runs it"), ("single", "executed once")]:
-        found = select.ratio({"client": client}, {"client": "pgbench"})
-        times = [f"{select.mean(client=name) * 1e6:.0f} µs" for name in (client, "pgbench")]
+        found = select.seconds.against(client="pgbench").where(client=client).alone()
+        times = [
+            f"{select.seconds.where(client=name).mean * 1e6:.0f} µs" for name in (client, "pgbench")
+        ]
         yield Row(
             f"Timed `SELECT 1` {what}, against pgbench's latency",
-            "at most 1.25×" * (client == "pgstudy"),
+            "at most 1.25×" if client == "pgstudy" else "",
             f"{found}: {' against '.join(times)}",
             found.high <= 1.25 if client == "pgstudy" else None,
             decided=client != "pgstudy" or not found.low < 1.25 < found.high,
@@ -49,9 +51,11 @@ def watcher(folder: Path) -> Iterator[Row]:
             for step in random.Random(trial.block).sample(["plain", "watched"], 2):
                 pg.timed(step, query, watch=step == "watched")
 
-    found = work.ratio({"step": "watched"}, {"step": "plain"})
-    interval = f"{found.estimate - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
-    what = f"Slowdown of a {work.mean(step='plain'):.1f} s statement under the watcher"
+    found = work.seconds.against(step="plain").alone()
+    interval = f"{found.mean - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
+    what = (
+        f"Slowdown of a {work.seconds.where(step='plain').mean:.1f} s statement under the watcher"
+    )
     yield Row(
         what, "under 2%", interval, found.high < 1.02, decided=not found.low < 1.02 < found.high
     )

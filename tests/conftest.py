@@ -10,7 +10,7 @@ from hypothesis import settings
 from support import REPOSITORY, cli, program, report_of
 
 from pgstudy import Study
-from pgstudy.host import cache
+from pgstudy.host import cache, machine_lock
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -46,6 +46,9 @@ def open_folder():
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(open_folder):
     os.environ["PGSTUDY_CACHE"] = str(make_cache(open_folder / "cache"))
+    # Each process of the tests has a cache of its own, so they need not take turns.
+    machine_lock.LOCK_FILE = open_folder / "lock"
+    os.environ["PGSTUDY_LOCK"] = str(machine_lock.LOCK_FILE)
     os.chdir(REPOSITORY)
     return open_folder / "cache"
 

@@ -1,12 +1,15 @@
 """What several test files share."""
 
+import csv
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +17,7 @@ import duckdb
 import nbformat
 import psutil
 import pytest
+import yaml
 
 REPOSITORY = Path(__file__).parent.parent
 PROGRAMS = Path(sys.executable).parent
@@ -77,6 +81,45 @@ def refusal(*arguments, **options):
 
 def report_of(done):
     return Path(done.stdout.splitlines()[-1])
+
+
+TWO_ARMS = {name: {"version": "18", "settings": {"my.arm": name}} for name in "ab"}
+ON_B = "current_setting('my.arm') = 'b'"
+KILL = "EXECUTE format('COPY (SELECT 1) TO PROGRAM %L', 'kill -9 ' || pg_backend_pid());"
+
+
+def ask(folder, *, status=0, **question):
+    """Run `compare` on a question. The result also has its opening, its verdicts and its page."""
+    usual = {"arms": TWO_ARMS, "blocks": 1, "explain": False}
+    (folder / "p.yaml").write_text(yaml.safe_dump(usual | question, sort_keys=False))
+    done = cli("run", "compare", "-f", folder / "p.yaml", status=status)
+    done.said = " ".join(done.stdout.split())
+    if status != 2:
+        done.report = report_of(done)
+        done.html = done.report.read_text()
+        with (done.report.parent / "files/verdicts.csv").open() as file:
+            done.all_verdicts = list(csv.DictReader(file))
+        done.verdicts = {row["query"]: row for row in done.all_verdicts}
+    return done
+
+
+def text_of_all(*folders):
+    """Every file in the folders, with each export unpacked, as one text."""
+    texts = []
+    for file in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
+        texts.append(file.read_text(errors="replace"))
+        if file.suffix == ".zip":
+            with tempfile.TemporaryDirectory() as unpacked:
+                zipfile.ZipFile(file).extractall(unpacked)
+                tables = Path(unpacked).glob("*.parquet")
+                texts += [str(duckdb.read_parquet(str(table)).fetchall()) for table in tables]
+    return "".join(texts)
+
+
+def all_that_is_shared(report, site, targets):
+    for to in targets:
+        cli("publish", "latest", "--to", to, "--out", site)
+    return text_of_all(report.parent, site)
 
 
 def query(folder, sql, *parameters):

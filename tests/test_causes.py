@@ -9,11 +9,12 @@ import pytest
 from support import execute, program, require
 
 from pgstudy import Fixture, Side, Study, cause, examine, show
-from pgstudy.analysis import causes
+from pgstudy.analysis import causes, plan_work
 from pgstudy.host import profiler
 from pgstudy.postgres import releases
 from pgstudy.present import explaining
-from pgstudy.workloads import question
+from pgstudy.server import examining
+from pgstudy.workloads import pgbench
 
 
 def load(pg):
@@ -40,7 +41,6 @@ END;"""
 
 def sides(form, slow, fast=None, *, blocks=1, cold=False, writes=False):
     study = Study("test", versions=["18"], blocks=blocks)
-    work = question.workloads({"q": form}, timeout=60, client="18")["q"]
     settings = {"slow": USUAL | slow, "fast": USUAL | (fast or {})}
 
     @study.measure(arm=settings)
@@ -48,10 +48,18 @@ def sides(form, slow, fast=None, *, blocks=1, cold=False, writes=False):
         own = settings[arm] | {"my.arm": arm}
         cache = "cold" if cold and arm == "slow" else "warm"
         with trial.postgres("18", fixture=TABLE, settings=own, cache=cache) as pg:
-            work.timed(trial, pg, warm_up=False)
+            if is_script := isinstance(form, dict):
+                pgbench.run_script(trial, pg, "q", **form)
+            else:
+                pg.timed("q", form)
         if trial.block == 1:
             with trial.postgres("18", fixture=TABLE, settings=own) as pg:
-                trial.record("found", work.examine(trial, pg, writes=writes, luck=True))
+                if is_script:
+                    with examining.observed(pg, found := {}):
+                        pgbench.run_script(trial, pg, "again", **form | {"transactions": 150})
+                else:
+                    found = examine(pg, form, writes=writes, analyze_again=True)
+                trial.record("found", found)
 
     return [
         Side.of(row.arm, both, row.value, arm=row.arm, step="q")
@@ -90,7 +98,7 @@ def sides(form, slow, fast=None, *, blocks=1, cold=False, writes=False):
         ),
         (
             "it waited for a lock (Lock:advisory)",
-            {"pgbench": LOCKING, "clients": 4, "transactions": 20},
+            {"script": LOCKING, "clients": 4, "transactions": 20},
             {},
             {},
         ),
@@ -190,3 +198,32 @@ def test_without_perf_the_rest_is_gathered_and_the_remedy_is_given(measure, monk
     assert "Install linux-perf" in found["no_profile"]
     assert found["plans"]
     assert max(found["waits"], key=found["waits"].get) == "Timeout:PgSleep"
+
+
+@pytest.mark.parametrize(
+    ("sql", "charged"),
+    [
+        (
+            "SELECT * FROM t WHERE n % 9999 = 0 AND EXISTS (SELECT pg_sleep(0.02), t.id OFFSET 0)",
+            "SubPlan",
+        ),
+        ("WITH c AS MATERIALIZED (SELECT pg_sleep(0.3)::text) SELECT * FROM c a, c b", "InitPlan"),
+        ("SELECT count(*) FROM t WHERE id = (SELECT 1 FROM pg_sleep(0.3))", "InitPlan"),
+    ],
+)
+def test_each_nodes_own_time_is_counted_once_and_where_it_was_spent(sql, charged, measure):
+    def work(trial, version):
+        settings = PARALLEL | {"parallel_tuple_cost": 0}
+        with trial.postgres(version, fixture=TABLE, settings=settings) as pg:
+            pg.execute("ALTER FUNCTION pg_sleep PARALLEL RESTRICTED")
+            trial.record("plan", pg.explain(sql, "ANALYZE"))
+
+    [plan] = measure(work).facts("plan").value
+    own = list(zip(plan_work.nodes(plan), plan_work.own_times(plan), strict=True))
+    [sleeper] = [node for node, _ in own if node.get("Parent Relationship") == charged]
+    slept_s = sleeper["Actual Total Time"] * sleeper["Actual Loops"] / 1000
+    assert next(s for node, s in own if node is sleeper) == pytest.approx(slept_s, rel=0.01)
+    assert sum(s for _, s in own) == pytest.approx(
+        plan["Plan"]["Actual Total Time"] / 1000, rel=0.1
+    )
+    assert ("Gather" in str(plan)) or charged == "InitPlan"

@@ -5,23 +5,21 @@ import json
 import re
 import subprocess
 
-import yaml
-from support import PGSTUDY, cli, metrics, query, refusal, report_of, wait_for
+import pytest
+from support import (
+    KILL,
+    ON_B,
+    PGSTUDY,
+    TWO_ARMS,
+    ask,
+    metrics,
+    query,
+    refusal,
+    report_of,
+    wait_for,
+)
 
-ARMS = {name: {"version": "18", "settings": {"my.arm": name}} for name in "ab"}
-ON_B = "current_setting('my.arm') = 'b'"
-KILL = "EXECUTE format('COPY (SELECT 1) TO PROGRAM %L', 'kill -9 ' || pg_backend_pid());"
-
-
-def ask(folder, *, status=0, **question):
-    usual = {"arms": ARMS, "blocks": 1, "explain": False}
-    (folder / "p.yaml").write_text(yaml.safe_dump(usual | question, sort_keys=False))
-    done = cli("run", "compare", "-f", folder / "p.yaml", status=status)
-    done.said = " ".join(done.stdout.split())
-    if status < 2:
-        with (report_of(done).parent / "files/verdicts.csv").open() as file:
-            done.verdicts = {row["query"]: row for row in csv.DictReader(file)}
-    return done
+from pgstudy import InputError
 
 
 def test_each_query_gets_its_method_and_writes_start_afresh(smoke):
@@ -69,10 +67,11 @@ def test_faults_fail_the_gate_open_the_report_and_stop_no_other_trial(tmp_path):
 
 def test_a_crash_in_one_block_fails_the_gate(tmp_path, room):
     room.chmod(0o777)
-    # The first start is the try, and the third is in the second block.
-    starts = f"COPY (SELECT 1) TO PROGRAM 'cat >> {room}/starts'"
-    crash = f"DO $$ BEGIN IF {ON_B} THEN {starts}; IF length(pg_read_file('{room}/starts')) = 6 "
-    crash += f"THEN {KILL} END IF; END IF; CREATE TABLE t (); END $$"
+    # It is tried on three servers, so the fifth is that of the second block.
+    starts = f"COPY (SELECT 1) TO PROGRAM 'echo $PPID >> {room}/starts'"
+    crash = f"DO $$ BEGIN CREATE TABLE t (); IF {ON_B} THEN {starts}; "
+    crash += f"IF regexp_count(pg_read_file('{room}/starts'), '\\n') = 5 THEN {KILL} END "
+    crash += "IF; END IF; END $$"
     done = ask(
         tmp_path, status=1, fail_on_regression=True, margin=1000, blocks=4, queries={"q": crash}
     )
@@ -84,7 +83,7 @@ def test_answers_are_compared_by_value_and_files_run_as_under_psql(tmp_path):
     (tmp_path / "items.csv").write_text("1\n2\n3\n")
     (tmp_path / "load.sql").write_text("CREATE TABLE items (n int);\n\\copy items FROM items.csv\n")
     (tmp_path / "tidy.sql").write_text("VACUUM items;\r\n\r\nSELECT 1;\r\n", encoding="utf-8-sig")
-    arms = {"a": {"version": "11", "settings": {"my.arm": "a"}}, "b": ARMS["b"]}
+    arms = {"a": {"version": "11", "settings": {"my.arm": "a"}}, "b": TWO_ARMS["b"]}
     queries = {
         "first of two": f"SELECT {ON_B}; SELECT 1",
         "floats": f"SELECT sum(1 / g::float8 ORDER BY g * ({ON_B})::int, -g)"
@@ -162,7 +161,7 @@ def test_failed_transactions_are_named_and_can_be_retried(tmp_path, data):
 
 
 def test_a_grid_that_takes_days_or_will_not_fit_says_so_first(tmp_path):
-    question = {"arms": ARMS, "sweep": {"work_mem": list(range(100, 200))}}
+    question = {"arms": TWO_ARMS, "sweep": {"work_mem": list(range(100, 200))}}
     question["queries"] = {"q": {"pgbench": "select-only", "seconds": 600, "scale": 20_000}}
     (tmp_path / "p.yaml").write_text(json.dumps(question))
     assert re.search(
@@ -182,3 +181,109 @@ def test_a_grid_that_takes_days_or_will_not_fit_says_so_first(tmp_path):
         finally:
             command.terminate()
     assert "This run will take at least 30 hours" in (tmp_path / "said").read_text()
+
+
+def test_an_arms_settings_are_those_of_the_session_that_measures(tmp_path):
+    def arm(memory, **more):
+        return {"version": "18", "settings": {"work_mem": memory, "my.size": memory[:2], **more}}
+
+    explaining = {"auto_explain.log_min_duration": "1h"}
+    done = ask(
+        tmp_path,
+        arms={"a": arm("64MB"), "b": arm("65kB", **explaining)},
+        setup="ALTER DATABASE postgres SET work_mem = '9MB'; ALTER ROLE ALL SET my.size = 1",
+        queries={
+            "memory": "SELECT current_setting('work_mem')",
+            "neither": "SELECT 1 / (current_setting('work_mem') <> '9MB' AND "
+            "current_setting('my.size') <> '1')::int",
+            "module": "SELECT count(*) FROM pg_settings WHERE name = 'auto_explain.log_analyze'",
+            "script": {
+                "pgbench": "SELECT 1 / (current_setting('work_mem') <> '9MB')::int;",
+                "transactions": 2,
+            },
+        },
+    )
+    assert {name: row["verdict"] for name, row in done.verdicts.items()} == {
+        **dict.fromkeys(["memory", "module"], "different rows"),
+        **dict.fromkeys(["neither", "script"], "inconclusive"),
+    }
+
+
+def test_a_setting_that_no_module_has_is_refused(measure):
+    def start(trial, version):
+        settings = {"shared_preload_libraries": "auto_explain", "auto_explain.log_analyse": "on"}
+        with trial.postgres(version, settings=settings):
+            pass
+
+    with pytest.raises(InputError, match=r"Did you mean 'auto_explain.log_analyze'"):
+        measure(start)
+
+
+def test_what_varies_hides_no_other_difference_in_the_rows(tmp_path):
+    b = f"({ON_B})::int"
+    done = ask(
+        tmp_path,
+        setup="CREATE TABLE t AS SELECT g AS id, 0 AS v, now() AS at FROM "
+        "generate_series(1, 3000) g",
+        queries={
+            "count beside a time": f"SELECT clock_timestamp(), id FROM t WHERE id < 5 + {b}",
+            "value beside a time": f"SELECT clock_timestamp(), id + {b} FROM t",
+            "one float of many": f"SELECT (id + (id = 9)::int * {b})::real FROM t",
+            "what is written": f"UPDATE t SET v = {b}, at = now() WHERE id < 9",
+            "what is deleted": f"DELETE FROM t WHERE id = 1 + {b}",
+            "only a time": "UPDATE t SET v = 1, at = now() WHERE id < 9",
+        },
+        rounds=False,
+    )
+    rows = {name: row["rows"] for name, row in done.verdicts.items()}
+    assert rows.pop("only a time") == "same rows, but for 1 column that varies on the baseline too"
+    assert set(rows.values()) == {"different rows"}
+    assert not re.search("faster|best", done.said)
+
+
+def test_a_cold_query_is_timed_and_examined_cold(tmp_path, data):
+    done = ask(
+        tmp_path,
+        setup="CREATE TABLE t AS SELECT g, repeat('x', 99) FROM generate_series(1, 60000) g",
+        queries={
+            "scan": f"SELECT count(*) FROM t WHERE (SELECT pg_sleep(0.3 * "
+            f"({ON_B})::int)) IS NOT NULL"
+        },
+        cache="cold",
+        explain=True,
+        blocks=5,
+    )
+    assert all(m["resident_fraction"] < 0.01 and m["read_bytes"] > 7e6 for m in metrics(data))
+    assert done.verdicts["scan"]["rows"] == "same rows"
+    examined = (
+        "SELECT value->'plans'->0->'Plan'->>'Shared Read Blocks' FROM facts WHERE name = 'found'"
+    )
+    assert [int(pages) > 900 for (pages,) in query(data, examined)] == [True, True]
+
+
+def test_the_gate_gives_the_undecided_new_blocks_and_then_status_3(tmp_path, data):
+    queries = {"read": "SELECT 1", "once": "CREATE TABLE t ()"}
+    # With one block at first and a margin of nothing, only chance could decide either.
+    arms = {"arms": TWO_ARMS, "queries": queries, "blocks": 1, "explain": False, "margin": 1e-9}
+    (tmp_path / "p.yaml").write_text(
+        json.dumps(arms | {"fail_on_regression": True, "precision": 9})
+    )
+    done = subprocess.run(
+        [*PGSTUDY, "run", "compare", "-f", tmp_path / "p.yaml"], capture_output=True, text=True
+    )
+    rows = list(csv.DictReader((report_of(done).parent / "files/verdicts.csv").open()))
+    assert [row["blocks"] for row in rows] == ["6", "6"]
+    assert query(data, "SELECT DISTINCT experiment FROM timings WHERE block > 1 ORDER BY 1") == [
+        ("deciding",),
+        ("deciding_afresh",),
+    ]
+    gates = {row["gate"] for row in rows}
+    assert done.returncode == (1 if "regression" in gates else 3 if "undecided" in gates else 0)
+    assert all((row["gate"] == "passed") == (float(row["high"]) <= 1) for row in rows)
+
+
+def test_a_sweep_that_is_too_large_is_refused(tmp_path):
+    sweep = {f"my.s{n}": list(range(100)) for n in range(4)}
+    assert (
+        "200,000,000 arms, and the limit is 10,000" in ask(tmp_path, status=2, sweep=sweep).stderr
+    )

@@ -237,3 +237,42 @@ def test_the_csv_has_all_that_an_entry_says_after_its_first_columns():
     wanted = {"table": "'=1+1", "tuples_not_removable": "0", "cutoff_xid": "812", "cutoff_age": "7"}
     wanted |= {"indexes": "big_pkey: 40 3 2 1", "dead_items": "5000000", "pages_scanned": "900000"}
     assert wanted.items() <= row.items()
+
+
+VACUUMED = """2025-03-02 04:{minute:02}:00 UTC [7] LOG:  automatic vacuum of table "d.s.t": index scans: 1
+\tpages: 0 removed, 900 remain, 90 scanned (10.00% of total)
+\ttuples: 2 removed, 50000 remain, 0 are dead but not yet removable
+\tindex scan needed: 90 pages from table (10%) had {items} dead item identifiers removed
+\tsystem usage: CPU: user: 0.01 s, system: 0.00 s, elapsed: 0.02 s
+"""
+FAILED = """2025-03-02 04:30:00 UTC [9] ERROR:  {error}
+2025-03-02 04:30:00 UTC [8] LOG:  checkpoint starting: time
+2025-03-02 04:30:00 UTC [9] CONTEXT:  while scanning block 7 of relation "s.t"
+\tautomatic vacuum of table "d.s.t"
+"""
+
+
+def diagnosed(text, folder):
+    (folder / "log").write_text(text)
+    reading = logs.read([str(folder / "log")])
+    return logs.diagnose(logs.with_gap(reading.entries, {}, reading.events), reading.events)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("items", "causes"), [(2, [Cause.TOO_OFTEN]), (9000, [])])
+def test_rows_that_queries_pruned_count_as_changed(items, causes, tmp_path):
+    text = "".join(VACUUMED.format(minute=minute, items=items) for minute in range(12))
+    assert [Cause(each.cause) for each in diagnosed(text, tmp_path)] == causes
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("minute", "cause"), [(1, Cause.FAILING), (59, Cause.FAILED_BEFORE)])
+def test_a_vacuum_that_fails_is_named_with_its_error_and_no_value(minute, cause, tmp_path):
+    text = VACUUMED.format(minute=minute, items=2)
+    damage = "found xmin 5 from before relfrozenxid 9"
+    [found] = diagnosed(text + 3 * FAILED.format(error=damage), tmp_path)
+    assert (found.table, Cause(found.cause)) == ("d.s.t", cause)
+    assert f"failed 3 times, the last with: {damage}" in found.evidence
+    assert "Ada" not in str(
+        diagnosed(text + FAILED.format(error="Ada is over her limit"), tmp_path)
+    )

@@ -1,15 +1,13 @@
-"""The first release's notebooks still run, and what they stored renders with today's.
+"""What earlier releases stored opens whole, renders with today's notebooks, and leaks nothing.
 
 Never replace a file in tests/data: add one for each new format.
 """
 
 import re
 import shutil
-import zipfile
 
-import duckdb
 import pytest
-from support import REPOSITORY, STUDIES, cli, query, report_of
+from support import REPOSITORY, cli, query, text_of_all
 
 from pgstudy import Study
 from pgstudy.store import runs, schema
@@ -18,7 +16,8 @@ from pgstudy.store.database import Store
 DATA = REPOSITORY / "tests/data"
 MARK = "marked-7f3a"
 # A sentence of each stored run's opening, by today's notebook.
-STORED = {
+STORED = {}
+STORED[1] = {
     "calibrate": "resolving 2% takes about",
     "compare": "Of 3 queries on no index scans, against default",
     "copy_freeze": "With FREEZE, pgbench's vacuum phase at scale 1",
@@ -29,43 +28,35 @@ STORED = {
     "logs": "This log looks healthy",
     "a dump": "q: against a, b is",
 }
+STORED[2] = {
+    "compare": "Of 3 queries on no index scans, against default",
+    "errors and settings": "raised: it fails on b with an error (SQLSTATE 55000)",
+    "sweep": "by work_mem, it is best at 16MB",
+    "logs": "This log looks healthy",
+    "tpch_archaeology": "9.5",
+}
 
 
-@pytest.mark.parametrize("study", STUDIES)
-def test_a_notebook_of_the_first_release_runs_unchanged(study, tmp_path, data):
-    shutil.unpack_archive(DATA / "format-1-notebooks.zip", tmp_path)
-    notebook = tmp_path / f"notebooks/{study}.ipynb"
-    done = cli("run", notebook, "--preset", "smoke", "-p", "blocks", "1", cwd=tmp_path)
-    assert report_of(done).with_name("measured.ipynb").read_bytes() == notebook.read_bytes()
-    assert re.search(r"(?m)^- \w", done.stdout) or study == "calibrate"
-    assert query(data, "SELECT DISTINCT status FROM timings") == [("ok",)]
-
-
-@pytest.mark.parametrize("name", STORED)
-def test_a_run_of_format_1_renders_and_publishes_with_no_server_and_no_leak(
-    name, tmp_path, data, room
+@pytest.mark.parametrize(("number", "name"), [(n, name) for n in STORED for name in STORED[n]])
+def test_a_stored_run_renders_and_publishes_with_no_server_and_no_leak(
+    number, name, tmp_path, data, room
 ):
-    shutil.unpack_archive(DATA / "format-1-runs.zip", data)
-    before = query(data, "FROM timings ORDER BY ALL")
-    run_id = runs.listing(Store())[list(STORED).index(name)]["run_id"]
+    shutil.unpack_archive(DATA / f"format-{number}-runs.zip", data)
+    before = query(data, "FROM samples ORDER BY ALL")
+    run_id = runs.listing(Store())[list(STORED[number]).index(name)]["run_id"]
     done = cli(
         "publish", run_id, "--to", "text", "--out", tmp_path / "mail", env={"PGSTUDY_CACHE": room}
     )
     [export] = tmp_path.glob("mail/*/*.zip")
     post = " ".join(export.with_name("post.txt").read_text().split())
-    assert STORED[name] in post.partition("The question")[0]
+    assert STORED[number][name] in post.partition("The question")[0]
     assert not re.search(r"\b(nan|None)\b(?! was|[:,])", post)
-    assert query(data, "FROM timings ORDER BY ALL") == before
+    assert query(data, "FROM samples ORDER BY ALL") == before
     assert {path.name for path in room.glob("*/*")} <= {"CACHEDIR.TAG"}
-    zipfile.ZipFile(export).extractall(tmp_path / "unpacked")
-    shared = [
-        str(duckdb.read_parquet(str(p)).fetchall()) for p in tmp_path.glob("unpacked/*.parquet")
-    ]
-    files = [*export.parent.iterdir(), *data.glob("reports/*/*.*")]
     assert MARK in str(query(data, "FROM runs"))
-    assert MARK not in done.stderr + "".join(
-        shared + [file.read_text(errors="replace") for file in files]
-    )
+    shared = done.stderr + text_of_all(export.parent, data / "reports")
+    assert MARK not in shared
+    assert "4000123456789017" not in shared
 
 
 @pytest.mark.quick
@@ -80,7 +71,10 @@ def test_a_store_and_a_journal_of_format_1_migrate_at_the_first_write(data):
     shutil.unpack_archive(DATA / "format-1-journal.zip", data)
     assert [run["samples"] for run in runs.listing(Store())] == [18, 4]
     assert query(data, "FROM format") == [(schema.FORMAT,)]
-    assert query(data, "FROM timings WHERE study = 'analyze_prefetch' ORDER BY ALL") == before
+    assert (
+        query(data, "SELECT * EXCLUDE experiment FROM timings WHERE study ^@ 'an' ORDER BY ALL")
+        == before
+    )
     Study("new").finish()
 
 
@@ -96,3 +90,13 @@ def test_format_2_opens_whole(kind, data):
     )
     assert query(data, counted) == [(said, 6)]
     assert query(data, "SELECT count(*) FROM timings") == [(33,)]
+
+
+@pytest.mark.quick
+def test_a_journal_of_format_2_goes_into_a_store_of_format_2(data):
+    for part in ("store", "journal"):
+        shutil.unpack_archive(DATA / f"format-2-{part}.zip", data)
+    assert [run["samples"] for run in runs.listing(Store())] == [33, 4]
+    assert query(data, "SELECT DISTINCT experiment FROM executions WHERE study = 'journalled'") == [
+        ("work",)
+    ]

@@ -25,7 +25,7 @@ from support import (
 from pgstudy import Study, workbench
 from pgstudy.errors import RunError
 from pgstudy.host import machine, page_cache
-from pgstudy.parameters import presets
+from pgstudy.parameters import resolving
 from pgstudy.parameters.declaration import Declaration
 from pgstudy.postgres import releases
 
@@ -324,7 +324,7 @@ def test_on_arm_the_cpu_has_a_name_and_a_preset_does_without_the_oldest_releases
     monkeypatch.setattr(releases, "installed", lambda: ["12.3", "18.1"])
     monkeypatch.setattr(releases, "on_offer", lambda purpose: ["12.3", "18.1"])
     declaration = Declaration.of_notebook(workbench.notebook("tpch_archaeology"))
-    assert presets.on_offer_only({"versions": ["9.5", "12", "18"]}, declaration) == {
+    assert resolving._on_offer_only({"versions": ["9.5", "12", "18"]}, declaration) == {
         "versions": ["12", "18"]
     }
     assert "9.5 can't be had for this platform" in capsys.readouterr().err

@@ -317,7 +317,7 @@ def test_the_notebook_reports_on_logs_with_no_server_and_keeps_only_entries(
     (tmp_path / "a.log").write_text(TEXTS["stderr"].replace("public.a", "public.<script>"))
     (tmp_path / "b.log").write_text(TEXTS["csvlog"].replace("04:10", "05:30"))
     (tmp_path / "db1.example.log").write_text("LOG:  checkpoint starting: time\n")
-    report = report_of(cli("run", "autovacuum_gap", "-p", "logs", tmp_path / "*.log"))
+    report = report_of(cli("run", "autovacuum_logs", "-p", "logs", tmp_path / "*.log"))
     html = report.read_text()
     assert "4 entries (2 vacuum, 2 analyze) took 20.00 s" in html
     assert "db.public.&lt;script&gt;" in html
@@ -352,7 +352,7 @@ def test_a_long_log_gives_the_same_entries_wherever_its_chunks_end(tmp_path, mon
     text = "".join(f"{without_wal}\n{entry}\n{quoted}\n".format(n=n) for n in range(200))
     (tmp_path / "log").write_text(text)
     for size in (97, 211, 1 << 16):
-        monkeypatch.setattr("pgstudy.autovacuum.reader.CHUNK_CHARS", size)
+        monkeypatch.setattr("pgstudy.serverlog.reader.CHUNK_CHARS", size)
         reading = logs.read([str(tmp_path / "log")])
         assert [(e.wal_bytes, e.elapsed_s) for e in reading.entries] == [
             (wal, n + 0.25) for n in range(200) for wal in (None, n)

@@ -3,18 +3,17 @@
 import csv
 import gzip
 import subprocess
-import zipfile
 
-import duckdb
 import pytest
 import yaml
-from support import cli, refusal, report_of
+from support import all_that_is_shared, ask, cli, refusal, report_of
 
 from pgstudy import InputError
 from pgstudy.host import programs
 from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
+from pgstudy.postgres.dump_loading import Loader
 from pgstudy.postgres.user_servers import as_conninfo
 
 MARK = "zq7marked"
@@ -80,21 +79,6 @@ def dumps(open_folder):
     finally:
         cluster.stop()
     return folder
-
-
-def all_that_is_shared(report, site, targets):
-    """The report's folder and the drafts, with each export unpacked, as one text."""
-    for to in targets:
-        cli("publish", "latest", "--to", to, "--out", site)
-    texts = []
-    for file in filter(lambda path: path.is_file(), [*report.parent.rglob("*"), *site.rglob("*")]):
-        texts.append(file.read_text(errors="replace"))
-        if file.suffix == ".zip":
-            zipfile.ZipFile(file).extractall(unpacked := site.parent / "unpacked")
-            texts += [
-                str(duckdb.read_parquet(str(p)).fetchall()) for p in unpacked.glob("*.parquet")
-            ]
-    return "".join(texts)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -169,7 +153,7 @@ def test_a_missing_extension_and_a_dump_that_is_cut_are_named(dumps, tmp_path):
         refusal("run", "compare", *arms, "-p", "setup", tmp_path / name)
         for name in ("lacking.sql", "cut.sql.gz")
     ]
-    assert "needs the extension no_such_thing" in said[0]
+    assert "lacks the extension no_such_thing" in said[0]
     assert "ends in the middle of a table's rows" in said[1]
 
 
@@ -203,3 +187,46 @@ def test_no_secret_and_nothing_that_does_not_parse_is_echoed(server):
     with pytest.raises(InputError) as refused:
         as_conninfo(server)
     assert "hunter2" not in str(refused.value)
+
+
+@pytest.mark.parametrize("form", ["--create", "-Fc", "all"])
+def test_the_database_postgres_keeps_its_locale_or_the_report_says_why_not(form, tmp_path, room):
+    build = Build.at(releases.resolve("18"))
+    cluster = Cluster(build, room)
+    cluster.init(checksums=False)
+    cluster.start()
+    try:
+        with cluster.connect("template1") as admin:
+            admin.execute("DROP DATABASE postgres")
+            admin.execute(
+                "CREATE DATABASE postgres TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'de'"
+            )
+        with cluster.connect() as connection:
+            connection.execute("CREATE TABLE t AS SELECT unnest('{B,a}'::text[]) AS name")
+        *target, database = cluster.client_options()
+        tool = ["pg_dumpall", *target] if form == "all" else ["pg_dump", form, *target, database]
+        subprocess.run([build.program(tool[0]), *tool[1:], "-f", tmp_path / "dump"], check=True)
+    finally:
+        cluster.stop()
+    cluster = Cluster(build, tmp := room / "loaded")
+    tmp.mkdir()
+    cluster.init(checksums=False)
+    cluster.start()
+    try:
+        (loader := Loader(cluster)).load_file(tmp_path / "dump")
+        loader.finish()
+        with cluster.connect() as connection:
+            [(first,)] = connection.execute("SELECT min(name) FROM t")
+    finally:
+        cluster.stop(clean=False)
+    said = [note for note in loader.notes if "locale" in note]
+    assert (first, len(said)) == (("B", 1) if form == "all" else ("a", 0))
+
+
+def test_a_dump_that_lost_its_comments_loads_on_an_old_release(tmp_path):
+    (tmp_path / "bare.sql").write_text(
+        "\\restrict k3y\nCREATE TABLE t (n int);\n\\unrestrict k3y\n"
+    )
+    arms = {"old": {"version": "9.5"}, "new": {"version": "18"}}
+    done = ask(tmp_path, arms=arms, setup="bare.sql", queries={"q": "SELECT count(*) FROM t"})
+    assert done.verdicts["q"]["rows"] == "same rows"

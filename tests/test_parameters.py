@@ -30,7 +30,7 @@ COMPARE = Declaration.of_notebook(workbench.notebook("compare"))
         ("analyze_prefetch -f missing.yaml", "missing.yaml"),
         ("analyze_prefetch -p blocks", "--help"),
         ("explore", "not a study"),
-        ("autovacuum_gap -p logs missing.log", "no log file at"),
+        ("autovacuum_logs -p logs missing.log", "no log file at"),
     ],
 )
 def test_bad_arguments_are_refused_before_anything_starts(arguments, said, data):
@@ -53,7 +53,7 @@ def test_bad_arguments_are_refused_before_anything_starts(arguments, said, data)
         pytest.param("analyze_prefetch", "\0" * 64, "only NUL bytes", id="NUL"),
         ("compare", "arms: {only: {version: '18'}}", "at least 2"),
         ("compare", "arms: {a: {version: 18, setings: {}}, b: {version: 18}}", "setings"),
-        ("compare", "arms: {a: {version: 18, settings: {port: 1}}, b: {version: 18}}", "private"),
+        ("compare", "arms: {a: {version: 18, settings: {my.a: private value 1}}}", "Give your own"),
         ("compare", "setup: missing.sql", "missing.sql"),
     ],
 )
@@ -122,6 +122,8 @@ def test_every_preset_fits_its_notebook_and_papermill_sees_every_parameter(prese
     listed = nbformat.read(notebook, as_version=4).metadata.pgstudy.defaults
     assert listed.items() <= declaration.defaults().items()
     assert files.read(preset).keys() <= listed.keys()
+    # With these, a parameter that is typed without its annotation keeps its type.
+    assert {*workbench.about(notebook)["types"], "share_data"} == declaration.fields.keys()
 
 
 def test_plain_papermill_stops_at_an_unknown_parameter(tmp_path):

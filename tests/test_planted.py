@@ -114,7 +114,7 @@ def autovacuum_gap(trial, experiment, arm):
 
 def compare(trial, experiment, arm):
     if experiment == "planning":
-        trial.record("tried", {"query": "sum", "reads": True, "error": "", "fault": ""})
+        trial.record("tried", {"query": "sum", "ways": ["rounds"], "error": "", "fault": ""})
     if experiment == "reading":
         trial.add("sum", 1.03 if arm.arm == "18" else 1)
 
@@ -199,7 +199,7 @@ STUDIES = {
     compare: Planted(
         {"explain": False},
         r"sum: against 17, 18 is (2.\d|3|3.\d)% slower \(.*\), which is within your 5%\.",
-        ["a few percent can come from the layout of the code", "slower, within margin"],
+        ["is one between these two binaries", "slower, within margin"],
         {"arm": "18"},
     ),
     new_study: Planted(
@@ -224,7 +224,7 @@ def rendered(monkeypatch, plant, fault="", **parameters):
         monkeypatch, path, plant, planted.parameters | {"blocks": 6} | parameters, fault, is_victim
     )
     assert not re.search(r"\b(nan|None|inf)\b(?! was)|0\.00×", found.text)
-    return found, found.claims.get(planted.claim)
+    return found, found.claims[planted.claim] if planted.claim else None
 
 
 @each_study

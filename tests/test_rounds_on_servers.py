@@ -160,3 +160,33 @@ def test_a_transaction_too_quick_for_pgbenchs_clock_is_counted(tmp_path):
     (tmp_path / "pgbench_log.1").write_text("0 1 0 0 100 500")
     tally = PgbenchLog(tmp_path, [Turn(100, 101, [])], 1, uncounted=0, cut_off=False)
     assert tally.metrics()["transactions"] == 1
+
+
+@pytest.mark.parametrize("clients", [1, 3])
+def test_no_statement_goes_on_while_pgbench_is_paused(clients):
+    script = """\\set n random(1, 60)
+        INSERT INTO seen SELECT statement_timestamp(), clock_timestamp()
+        FROM pg_sleep(0.08) WHERE :n = 1;"""
+
+    @Study("test", versions=["18"], blocks=1).rounds(side=["a", "b", "c"])
+    def work(trial, side):
+        with trial.postgres("18", settings={"synchronous_commit": False}) as pg:
+            pg.execute("CREATE TABLE seen (began timestamptz, ended timestamptz)")
+            sample = yield pgbench.in_rounds(
+                trial, pg, "q", script, clients=clients, transactions=300
+            )
+            sample.metrics["slept_s"] = 0.08 * pg.value("SELECT count(*) FROM seen") / clients
+            for span in pg.execute("SELECT began::text, ended::text FROM seen"):
+                trial.record("slept", span)
+
+    assert (work.samples().seconds > work.samples().slept_s).all()
+    spans = work.facts("slept", "began", "ended")
+    pairs = spans.merge(spans, how="cross").query("side_x != side_y")
+    assert len(pairs)
+    assert pairs.query("began_x < ended_y and began_y < ended_x").empty
+
+
+def test_an_empty_log_still_gives_the_throughput(tmp_path):
+    (tmp_path / "pgbench_log.1").touch()
+    log = PgbenchLog(tmp_path, [Turn(100, 102, [])], 6, uncounted=0, cut_off=False)
+    assert log.metrics() == {"timeline": [], "tps": 3, "transactions": 6}

@@ -10,7 +10,7 @@ import pytest
 import support
 from support import REPOSITORY, cli, held_by_another_program, query, refusal
 
-from pgstudy import Claim, InputError, Region, RunError, Study, show
+from pgstudy import InputError, RunError, Study, show
 from pgstudy.analysis import results
 from pgstudy.store import runs, schema
 from pgstudy.store.database import Store
@@ -47,7 +47,7 @@ def test_it_stops_on_precision_and_not_on_significance(noise, blocks):
         )
 
     found = Study("test", blocks=12, precision=0.05).measure(side=["a", "b"])(noisy)
-    assert found.ratio({"side": "b"}, {"side": "a"}).significant
+    assert found.seconds.against(side="a").differs
     assert list(found.samples().groupby("side").size()) == [blocks, blocks]
 
 
@@ -106,7 +106,7 @@ def test_rendering_under_changed_code_warns(capsys):
         study = Study("test", run=run)
         study.measure(side=["a"])(interrupted_after(99, seconds))
         study.finish()
-        study.findings([])
+        study.answer("Done.")
         assert ("has changed since" in capsys.readouterr().out) == warned
 
 
@@ -122,9 +122,10 @@ def test_a_changed_machine_is_refused_with_the_difference(data):
 
 def test_claims_are_replaced_when_they_are_judged_again(data):
     study = Study("test", blocks=3)
-    doubled = study.measure(side=["a", "b"])(constant).ratio({"side": "b"}, {"side": "a"})
+    doubled = study.measure(side=["a", "b"])(constant).seconds.against(side="a")
     for least in (1.5, 3):
-        study.judge([Claim.about("b is slower", doubled, Region(low=least), of="b / a")])
+        study.claim("b is slower", doubled.at_least(least))
+        study.judge()
     assert query(data, "SELECT verdict, round(ratio, 6) FROM claims") == [("not reproduced", 2)]
 
 

@@ -54,7 +54,7 @@ def test_evidence_covers_parallel_workers(measure):
                 "Workers Launched"
             ]
 
-    assert measure(scan, "14").mean("read_bytes") > 25e6
+    assert measure(scan, "14").metric("read_bytes").mean > 25e6
 
 
 @pytest.mark.parametrize("read_only", [False, True])
@@ -136,7 +136,7 @@ def test_a_timeout_is_a_lower_bound_and_the_trial_goes_on(measure, data):
         (0.2, "timeout")
     ]
     assert list(results.samples().status) == ["timeout", "ok"]
-    assert results.per_block(step=["slow", "next"]).attrs["lower_bound"]
+    assert f"{results.seconds.total().alone()}".startswith("at least")
 
 
 def crash(trial, version, crashes):
@@ -154,8 +154,8 @@ def test_a_crash_gives_no_time_and_the_other_arms_go_on(measure, capsys):
     [lost] = results.samples(status="error").itertuples()
     assert (lost.crashes, lost.step) == (True, "during")
     assert "terminated by signal 9" in lost.error
-    assert results.per_block(crashes=True, step=["before", "during"]).empty
-    assert len(results.per_block(crashes=False, step=["before", "during"])) == 1
+    assert not results.seconds.total().where(crashes=True)
+    assert results.seconds.total().where(crashes=False).blocks == 1
     assert capsys.readouterr().err.count("FAILED") == 1
 
 

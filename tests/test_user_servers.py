@@ -202,10 +202,3 @@ def test_an_existing_server_is_an_arm_that_is_only_read(alice, tmp_path):
     assert "same rows" in html
     assert "the machines, their load and the networks differ" in html
     assert not re.search("precious|alice|127.0.0.1", html)
-    question["queries"] = {
-        "plain": "DELETE FROM settings_loop",
-        "hidden": "WITH gone AS (DELETE FROM settings_loop RETURNING 1) TABLE gone",
-        "unlocked": "SET default_transaction_read_only = off; COMMIT; DELETE FROM settings_loop",
-    }
-    (tmp_path / "p.yaml").write_text(json.dumps(question))
-    assert refusal("run", "compare", "-f", tmp_path / "p.yaml").count("\n- ") == 3

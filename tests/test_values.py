@@ -42,6 +42,7 @@ def test_a_small_difference_is_said_with_its_margin():
 def test_the_unit_chooses_the_words():
     assert b_over_a(units.BYTES, a=1, b=3).change().startswith("3.00× larger")
     assert b_over_a(units.RATE, a=3, b=1).change().startswith("3.00× lower")
+    assert b_over_a(units.BYTES, a=[950_272] * 3, b=[712_704] * 3).change() == "25% smaller"
 
 
 def test_a_mean_that_rests_on_one_block_says_so():
@@ -103,6 +104,27 @@ def test_lost_blocks_are_named_beside_the_ratio_and_fail_a_gate():
     assert comparisons.Comparison("q", "b", "a", found, 0.05).is_regression
 
 
+@pytest.mark.parametrize(
+    ("b", "gate"),
+    [
+        (1.02, "passed"),
+        (0.5, "passed"),
+        (1.3, "regression"),
+        ([0.6, 1.9, 0.8, 1.5, 1.0, 0.9], "undecided"),
+        ([1.03, 1.06, 1.04, 1.07, 1.02, 1.05], "undecided"),
+        ([1.0, 1.0], "undecided"),
+    ],
+)
+def test_the_gate_passes_only_what_is_shown_to_be_within_the_margin(b, gate):
+    assert comparisons.Comparison("q", "b", "a", b_over_a(a=1, b=b), 0.05).gate == gate
+
+
+def test_a_slowdown_that_a_correction_leaves_unproven_does_not_pass():
+    many = value(a=1, b=[4.0, 9.0, 4.0], **{f"same {n}": 1 for n in range(10)})
+    found = many.against(arm="a").corrected().where(arm="b")
+    assert comparisons.Comparison("q", "b", "a", found, 0.05).gate == "undecided"
+
+
 def test_a_table_keeps_each_value_under_its_own_labels():
     columns = {"first": value(z=1, a=2), "second": value(a=30, z=40)}
     rows = rows_of(columns, ["arm"])
@@ -121,7 +143,7 @@ def test_fifty_queries_get_one_sentence_and_the_worst_comes_first():
     factors = [1.3, 2, 1.5, *[0.5] * 5, *[1] * 42]
     found = [
         comparisons.Comparison(
-            f"q{n}", "18", "15", b_over_a(a=1, b=factor), 0.05, "different rows" * (n == 49)
+            f"q{n}", "18", "15", b_over_a(a=1, b=factor), 0.05, "different rows" if n == 49 else ""
         )
         for n, factor in enumerate(factors)
     ]

@@ -8,11 +8,10 @@ from typing import Any
 
 from pgstudy.analysis import units
 from pgstudy.analysis.values import Value
-from pgstudy.words import counted, listed
+from pgstudy.words import DIFFERENT_ROWS, counted, listed
 
 __all__ = ["Comparison", "triage", "worst_first"]
 
-SAME_ROWS, DIFFERENT_ROWS = "same rows", "different rows"
 PASSED, REGRESSION, UNDECIDED = "passed", "regression", "undecided"
 # The worst first, each as a sentence counts it.
 _KINDS = {

@@ -20,12 +20,14 @@ LEAST_DEAD_ROWS, LEAST_SECONDS = 1000, 10
 LEAST_CANCELS = 3
 # Too often: so many vacuums, so close together, that each find this share of the rows changed.
 OFTEN_COUNT, OFTEN_EVERY_S, LITTLE_SHARE = 10, 600, 0.002
+LITTLE_PAGE_SHARE = 0.5
 DEFAULT_WORKERS = 3
 _SYSTEM_TABLE = r"[^.]*\.(?:pg_catalog|information_schema|pg_toast)\."
 
 _OF_VACUUMS = [
     *("table", "end_s", "elapsed_s", "index_passes", "dead_items", "cutoff_xid"),
     *("tuples_removed", "tuples_remaining", "tuples_not_removable"),
+    *("pages_scanned", "pages_remaining"),
 ]
 
 # The cause, the table, a weight that ranks the tables with that cause, and the evidence.
@@ -82,17 +84,25 @@ def _index_passes(table: str, vacuums: pd.DataFrame) -> Iterator[Found]:
         yield Cause.INDEX_PASSES, table, several.elapsed_s.sum(), said
 
 
+def _dead_rows(vacuums: pd.DataFrame) -> pd.Series:
+    """`tuples_removed` leaves out the rows that queries had pruned, whose items remained."""
+    return vacuums[["tuples_removed", "dead_items"]].max(axis="columns")
+
+
 def _too_often(table: str, vacuums: pd.DataFrame) -> Iterator[Found]:
     if len(vacuums) < OFTEN_COUNT:
         return
     every_s, rows = vacuums.end_s.diff().median(), vacuums.tuples_remaining
     # Inserts trigger a vacuum too, which then has nothing to remove and is no waste.
-    changed = (vacuums.tuples_removed + rows.diff().clip(lower=0)).median()
-    if every_s <= OFTEN_EVERY_S and changed < LITTLE_SHARE * rows.median():
+    changed = (_dead_rows(vacuums) + rows.diff().clip(lower=0)).median()
+    # Queries prune rows unseen, as after HOT updates. The pages that vacuum then scans show it.
+    touched = (vacuums.pages_scanned / vacuums.pages_remaining.clip(lower=1)).median()
+    is_little = changed < LITTLE_SHARE * rows.median() and not touched > LITTLE_PAGE_SHARE
+    if every_s <= OFTEN_EVERY_S and is_little:
         said = (
             f"It was vacuumed {len(vacuums):,} times, about every {every_s:,.0f} s, and "
-            f"{vacuums.elapsed_s.sum():,.1f} s in all. A typical one removed "
-            f"{vacuums.tuples_removed.median():,.0f} of {rows.median():,.0f} rows."
+            f"{vacuums.elapsed_s.sum():,.1f} s in all. A typical one found "
+            f"{_dead_rows(vacuums).median():,.0f} dead rows among {rows.median():,.0f}."
         )
         yield Cause.TOO_OFTEN, table, vacuums.elapsed_s.sum(), said
 
@@ -160,6 +170,21 @@ def _wraparound(frame: pd.DataFrame, events: Sequence[Event]) -> Iterator[Found]
             yield Cause.WRAPAROUND, table, seconds, said
 
 
+def _failing(frame: pd.DataFrame, events: Sequence[Event]) -> Iterator[Found]:
+    failures: dict[str, list[Event]] = {}
+    for event in events:
+        if event.kind == kinds.FAILED:
+            failures.setdefault(event.table or "", []).append(event)
+    for table, same in failures.items():
+        work, _, error = (same[-1].detail or "").partition(": ")
+        said = f"Its {work} failed {counted(len(same), 'time')}, the last with: {error}."
+        finished = frame.time[(frame.table == table) & (frame.kind == work)].dropna()
+        if same[-1].time and (finished > same[-1].time).any():
+            yield Cause.FAILED_BEFORE, table, len(same), f"{said} A later one finished."
+        else:
+            yield Cause.FAILING, table, len(same), said
+
+
 def _cancelled(frame: pd.DataFrame, events: Sequence[Event]) -> Iterator[Found]:
     cancels = Counter(e.table or "an unnamed table" for e in events if e.kind == kinds.CANCELLED)
     known, skips = {*cancels, *frame.table.unique()}, Counter[str]()
@@ -184,7 +209,7 @@ def diagnose(frame: pd.DataFrame, events: Iterable[Event] = ()) -> list[Diagnosi
     frame = frame.assign(end_s=(ends - pd.Timestamp(0)).dt.total_seconds())
     if not frame.end_s.is_monotonic_increasing:
         frame = frame.sort_values("end_s", kind="stable")
-    found = [*_wraparound(frame, events), *_cancelled(frame, events)]
+    found = [*_failing(frame, events), *_wraparound(frame, events), *_cancelled(frame, events)]
     found += [*_busy(frame, server), *_slow(frame, server)]
     for table, vacuums in frame.loc[frame.kind == "vacuum", _OF_VACUUMS].groupby("table"):
         for check in (_held_back, _index_passes, _too_often):

@@ -2,34 +2,27 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
 from operator import call, itemgetter
 from sys import intern
 from typing import Any, NamedTuple
 
 from pgstudy.autovacuum import wording
 
-# Inside a CSV field every quote is doubled, so a statement that quotes an entry fails to match.
-OPENING = r'automatic (aggressive )?(vacuum|analyze)( to prevent wraparound)? of table "(?!")'
-
+# Inside a CSV field that lost its beginning, every quote is doubled. That is no entry.
+OPENING = re.compile(
+    r'automatic (aggressive )?(vacuum|analyze)( to prevent wraparound)? of table "(?!")'
+)
 _HEAD = re.compile(
-    OPENING + r'(.+?)"(?=: index scans: \d| system usage: |[ \t]*(?:$|#012|#015))',
+    OPENING.pattern + r'(.+?)"(?=: index scans: \d| system usage: |[ \t]*$)',
     re.DOTALL | re.MULTILINE,
 )
 _INDEX = re.compile(
     r'index "(.+?)": pages: (\d+) in total, (\d+) newly deleted, (\d+) currently deleted, (\d+) reu'
 )
-_WAL = re.compile(r"WAL usage: (\d+) records, (\d+) full page images, (\d+) bytes")
 _DIGITS = b"0123456789"
 _ONLY_FIGURES = bytes(byte if byte in _DIGITS + b".-" else 32 for byte in range(256))
 MOST_LAYOUTS = 10_000
 IN_MS = ("read_s", "write_s", "delay_s")
-
-ISO_TIME = r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d+)?)"
-SYSLOG_TIME = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d:\d\d"
-_ISO_TIME = re.compile(ISO_TIME)
-_SYSLOG_TIME = re.compile(SYSLOG_TIME)
-_EPOCH_TIME = re.compile(r"\b(1\d{9})\.?(\d{3})(?:\d{3})?\b")
 
 
 class Entry(NamedTuple):
@@ -151,7 +144,7 @@ def _picker(places: list[int]) -> Callable[[list[Any]], Any]:
 _layouts: dict[tuple[Any, ...], Layout] = {}
 
 
-def parse(prefix: str, message: str) -> Parsed | None:
+def parse(time: str | None, message: str) -> Parsed | None:
     if not (head := _HEAD.match(message)):
         return None
     aggressive, kind, wraparound, table = head.groups()
@@ -168,26 +161,4 @@ def parse(prefix: str, message: str) -> Parsed | None:
     indexes = None
     if layout.has_indexes:
         indexes = "; ".join(["{}: {} {} {} {}".format(*each) for each in _INDEX.findall(body)])
-    return layout, time_in(prefix), intern(table), indexes, numbers
-
-
-def wal_in(line: str) -> str:
-    """Release 13 puts the WAL's line after the one that ends an entry in all others."""
-    found = _WAL.search(line)
-    return f"\n{found[0]}" if found else ""
-
-
-def time_in(prefix: str) -> str | None:
-    """The time in a line's prefix, in the log's own time zone."""
-    if found := _ISO_TIME.search(prefix):
-        return f"{found[1]} {found[2]}"
-    if found := _EPOCH_TIME.search(prefix):
-        return f"{datetime.fromtimestamp(int(found[1]), UTC):%Y-%m-%d %H:%M:%S}.{found[2]}"
-    if found := _SYSLOG_TIME.search(prefix):
-        # Syslog leaves the year out, so take the latest one in which that day has come.
-        month, day, clock = found[0].split()
-        number = "JanFebMarAprMayJunJulAugSepOctNovDec".index(month) // 3 + 1
-        today = datetime.now(UTC)
-        year = today.year - ((number, int(day)) > (today.month, today.day + 1))
-        return f"{year}-{number:02}-{int(day):02} {clock}"
-    return None
+    return layout, time, intern(table), indexes, numbers

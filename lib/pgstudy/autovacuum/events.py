@@ -1,16 +1,14 @@
-"""What a log says of autovacuum outside its entries: cancels, skips and wraparound warnings."""
+"""What a log says of autovacuum outside its entries: errors, cancels, skips and warnings."""
 
 import re
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pgstudy.autovacuum.assembler import Whole, severity_in
-from pgstudy.autovacuum.entries import time_in
+from pgstudy.privacy import without_paths
+from pgstudy.serverlog.message import Message
 
 CANCELLED, SKIPPED, FAILSAFE = "cancelled", "skipped", "failsafe"
 WRAPAROUND, OLD_CUTOFF, STARTED = "wraparound warning", "old cutoff", "started"
-# A cancelled task's table is in its CONTEXT, which follows within so many lines.
-CONTEXT_WITHIN = 8
+FAILED = "failed"
 
 _KINDS = {
     CANCELLED: r"canceling autovacuum task",
@@ -22,7 +20,29 @@ _KINDS = {
     STARTED: r"starting PostgreSQL (?P<detail>\d+)",
 }
 _PATTERNS = {kind: re.compile(pattern) for kind, pattern in _KINDS.items()}
-_CONTEXT = re.compile(r'automatic (?:vacuum|analyze) of table "(.+?)"(?:",|\s*$|#01)')
+# Far quicker than the patterns, on the many messages that are no event.
+_FIRST_WORDS = (
+    "canceling auto",
+    "skipping ",
+    "bypassing ",
+    "database ",
+    "oldest ",
+    "cutoff ",
+    "start",
+)
+_CONTEXT = re.compile(r'(?m)^\s*automatic (vacuum|analyze) of table "(.+)"\s*$')
+
+
+# Errors about files, pages, indexes and limits. They name objects and places, and no values.
+_OF_DAMAGE = re.compile(
+    r"(?:failed to re-find parent key|invalid page|could not (?:read|write|open|access|extend)"
+    r"|found (?:xmin|xmax|multixact|update xid)|uncommitted xmin|cannot freeze|missing chunk"
+    r"|unexpected (?:chunk|data beyond)|right sibling|left link|index \S+ contains|out of memory"
+    r"|invalid memory alloc|compressed \w* ?data is corrupt|MultiXactId|deadlock detected"
+    r"|canceling statement|cache lookup failed|tuple concurrently|permission denied|stack depth"
+    r"|(?:relation|function|type|schema) .* does not exist|division by zero)[^\n]{0,200}"
+    r"|invalid input syntax for [\w ]+|value too long|[a-z ]+ out of range"
+)
 
 
 class Event(NamedTuple):
@@ -34,41 +54,18 @@ class Event(NamedTuple):
     detail: str | None = None
 
 
-def event_in(message: str, time: str | None = None) -> Event | None:
-    for kind, pattern in _PATTERNS.items():
-        if found := pattern.match(message):
-            return Event(time, kind, **found.groupdict())
+def event_in(message: Message) -> Event | None:
+    task = _CONTEXT.search(message.context) if message.context else None
+    for kind, pattern in _PATTERNS.items() if message.text.startswith(_FIRST_WORDS) else ():
+        if found := pattern.match(message.text):
+            event = Event(message.time, kind, **found.groupdict())
+            return event._replace(table=task[2]) if task and kind == CANCELLED else event
+    if task and message.severity in ("ERROR", "PANIC"):
+        return Event(message.time, FAILED, task[2], f"{task[1]}: {_public_error(message.text)}")
     return None
 
 
-def _may_be_event(line: str) -> bool:
-    """Far quicker than a regular expression, on the many lines that are none."""
-    return (
-        "canceling auto" in line
-        or "lock not avail" in line
-        or "as a failsafe" in line
-        or "must be vacuumed" in line
-        or "accepting commands" in line
-        or "far in the past" in line
-        or "starting Postgre" in line
-    )
-
-
-def collecting(lines: Iterable[str], events: list[Event]) -> Iterator[str]:
-    """Pass the lines on, and add to `events` those that they hold."""
-    awaiting, doubled = 0, False
-    for line in lines:
-        yield line
-        is_first = type(line) is not Whole and line[:1] != "\t"
-        if is_first and _may_be_event(line) and (severity := severity_in(line)):
-            doubled, message = severity[0].endswith(('"', ",")), line[severity.end() :]
-            time = time_in(line[: severity.end()])
-            if event := event_in(message.replace('""', '"') if doubled else message, time):
-                events.append(event)
-                awaiting = CONTEXT_WITHIN * (event.kind == CANCELLED)
-        if awaiting:
-            awaiting -= 1
-            severity = severity_in(line)
-            context = _CONTEXT.search(line.replace('""', '"') if doubled else line)
-            if context and not (severity and severity[1] == "LOG"):
-                events[-1], awaiting = events[-1]._replace(table=context[1]), 0
+def _public_error(text: str) -> str:
+    """An index's expression or a trigger may raise anything, so only known wordings are kept."""
+    found = _OF_DAMAGE.match(text)
+    return without_paths(found[0]) if found else "an error whose message may quote data"

@@ -1,25 +1,25 @@
 """Read logs as a stream. Only what they say of autovacuum is kept."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from itertools import chain, islice
+from functools import cached_property
 from pathlib import Path
-from typing import TextIO
 
-from pgstudy.autovacuum import csv_exports, events, json_logs, sources
-from pgstudy.autovacuum.assembler import Assembler, Whole, is_whole
+from pgstudy.autovacuum import entries, events
 from pgstudy.autovacuum.entries import Entry
 from pgstudy.autovacuum.entry_table import EntryTable
 from pgstudy.autovacuum.events import Event
+from pgstudy.autovacuum.wording import ENDING
 from pgstudy.errors import InputError
+from pgstudy.serverlog import files as log_files
+from pgstudy.serverlog.reader import Log
 
-MAX_LINE_CHARS = 64 << 20
-HEAD_LINES, CHUNK_CHARS = 50, 1 << 16
 WHY_NONE = (
     "Entries are logged only for work that takes longer than log_autovacuum_min_duration (0 logs "
-    "all), and are read only in English (lc_messages = 'C'), from UTF-8 text or gzip."
+    "all; from 19, log_autoanalyze_min_duration is for analyze), and are read only in English "
+    "(lc_messages = 'C'), from UTF-8 text, compressed or not."
 )
 
 
@@ -28,6 +28,8 @@ UNKNOWN_FORM = (
     "quoted in statements, or its form may be unknown. Give the server's own log file."
 )
 _WORDS = re.compile(r"automatic (aggressive )?(vacuum|analyze)")
+# A statement may quote an entry. Recovery, REINDEX and others report their usage in its words.
+_OTHER_USAGE = re.compile(rf"(statement|duration): |execute |redo done at |[a-z].*{ENDING}")
 
 
 @dataclass
@@ -52,68 +54,35 @@ def _damaged(count: int) -> str:
     )
 
 
-class _File:
-    """A file's lines, as a stderr log would have them."""
-
-    def __init__(self, text: TextIO) -> None:
-        self.has_words = False
-        self._text = text
-
-    def _checked(self, text: str, last_line: str) -> str:
-        if len(last_line) == MAX_LINE_CHARS:
-            raise InputError("a line is over the limit of 64 MB")
-        if not self.has_words and "automatic " in text:
-            self.has_words = bool(_WORDS.search(text))
-        # Lines pasted from a mail or a web page often have no-break spaces.
-        return text if text.isascii() else text.replace("\xa0", " ")
-
-    def _raw(self) -> Iterator[str]:
-        for line in iter(partial(self._text.readline, MAX_LINE_CHARS), ""):
-            yield self._checked(line, line)
-
-    def _in_pieces(self) -> Iterator[str]:
-        """The lines that continue a message with a tab come as one, which saves most steps."""
-        while chunk := self._text.read(CHUNK_CHARS):
-            rest = self._text.readline(MAX_LINE_CHARS)
-            # Reading as text has left no carriage return.
-            joined = self._checked(chunk + rest, rest).replace("\n\t", "\r")
-            messages = joined.removesuffix("\n").split("\n")
-            last = messages[-1]  # it may go on in the next chunk
-            for message in messages:
-                first, tab, others = message.partition("\r")
-                if tab and message is not last and is_whole(first, others):
-                    yield Whole(f"{first}\n\t{others}\n")
-                    continue
-                yield first + "\n"
-                if tab:
-                    yield f"\t{others}\n"
-
-    def lines(self) -> Iterator[str]:
-        raw = self._raw()
-        head = list(islice(raw, HEAD_LINES))
-        if json_logs.is_json(head):
-            return json_logs.lines(chain(head, raw), head)
-        if delimiter := csv_exports.delimiter_of(head):
-            return csv_exports.lines(chain(head, raw), delimiter, MAX_LINE_CHARS)
-        return chain(head, self._in_pieces())
-
-
 def parse(text: str) -> list[Entry]:
-    """The entries in a piece of stderr log."""
-    return list(EntryTable(Assembler().entries(text.splitlines(keepends=True))))
+    """The entries in a piece of log."""
+    _take(Log(io.StringIO(text, newline=None)), reading := Reading())
+    return reading.entries
+
+
+def _take(log: Log, reading: Reading) -> tuple[int, bool]:
+    """Returns how many entries were damaged, and whether the log has the words of one."""
+    damaged, has_words = 0, any(map(_WORDS.search, log.head))
+    for message in log.messages():
+        text = message.text
+        if text.startswith("automatic ") and message.severity in ("LOG", ""):
+            if parsed := entries.parse(message.time, text):
+                reading.table.rows.append(parsed)
+            elif entries.OPENING.match(text):
+                damaged, has_words = damaged + 1, True
+        elif event := events.event_in(message):
+            reading.events.append(event)
+        elif ENDING in text and message.severity in ("LOG", "") and not _OTHER_USAGE.match(text):
+            damaged += 1  # an end whose beginning is missing
+    return damaged, has_words
 
 
 def _read_file(file: str, reading: Reading) -> tuple[int, bool]:
-    """Returns how many entries were damaged, and whether it has the words of one."""
-    assembler = Assembler()
-    with sources.opened(file) as text:
+    with log_files.opened(file) as text:
         try:
-            source = _File(text)
-            lines = events.collecting(source.lines(), reading.events)
-            reading.table.rows.extend(assembler.entries(lines))
+            return _take(Log(text), reading)
         except InputError as error:
             raise InputError(f"Can't read {file} as a log: {error}.") from None
-    return assembler.damaged, source.has_words
 
 
 def _found(reading: Reading) -> int:
@@ -123,9 +92,9 @@ def _found(reading: Reading) -> int:
 def read(names: Iterable[str]) -> Reading:
     """Read files, folders and globs. It is an error if none says anything of autovacuum."""
     reading = Reading()
-    files, empty, unread, all_damaged = sources.expand(names), [], 0, 0
+    files, empty, unread, all_damaged = log_files.expand(names), [], 0, 0
     for file in files:
-        name = "standard input" if file == sources.STDIN else Path(file).name
+        name = "standard input" if file == log_files.STDIN else Path(file).name
         before = _found(reading)
         damaged, has_words = _read_file(file, reading)
         if damaged:

@@ -11,6 +11,7 @@ from pgstudy.autovacuum.server import Server
 class Cause(Enum):
     """The worst first."""
 
+    FAILING = "autovacuum ends in an error"
     HELD_BACK = "cleanup is held back"
     FAILSAFE = "wraparound is near"
     CANCELLED = "locks keep autovacuum away"
@@ -18,6 +19,7 @@ class Cause(Enum):
     BUSY = "all workers are busy"
     THROTTLED = "the cost delay throttles it"
     IO = "it is bound by I/O"
+    FAILED_BEFORE = "autovacuum ended in an error, and has since succeeded"
     TOO_OFTEN = "it is vacuumed too often, for too little"
     WRAPAROUND = "it is vacuumed to prevent wraparound"
 
@@ -47,6 +49,9 @@ _THRESHOLDS = """SELECT n_live_tup, n_dead_tup, autovacuum_count,
        current_setting('autovacuum_vacuum_threshold') AS threshold,
        current_setting('autovacuum_vacuum_scale_factor') AS scale_factor
 FROM pg_stat_all_tables WHERE {};"""
+_LAST_DONE = """SELECT last_autovacuum, last_autoanalyze, n_dead_tup,
+       (SELECT age(relfrozenxid) FROM pg_class WHERE oid = relid)
+FROM pg_stat_all_tables WHERE {};"""
 _SETTINGS = "SELECT name, setting, unit FROM pg_settings WHERE name ~ '{}';"
 
 
@@ -59,6 +64,8 @@ def confirming_query(cause: Cause, table: str | None, server: Server) -> str:
     )
     workers = _WORKERS.format(server.has(9.6, "wait_event_type, wait_event, "))
     return {
+        Cause.FAILING: _LAST_DONE.format(is_table),
+        Cause.FAILED_BEFORE: _LAST_DONE.format(is_table),
         Cause.HELD_BACK: _HOLDERS,
         Cause.FAILSAFE: _AGES,
         Cause.CANCELLED: _LOCKS.format(is_table),
@@ -85,9 +92,15 @@ def remedy(cause: Cause, server: Server, *, held_back: bool) -> str:
         "First end what holds cleanup back, which makes much of this work. " if held_back else ""
     )
     return {
+        Cause.FAILING: "Until it succeeds, the table bloats and nears wraparound. Run VACUUM "
+        "(VERBOSE, ANALYZE) on it by hand, and read the whole error. If that names an index, "
+        "REINDEX it. If it names a page, a file or a transaction ID, take a backup, and check the "
+        "table and the storage for corruption" + server.has(14, ", with pg_amcheck") + ".",
+        Cause.FAILED_BEFORE: "Read the whole error in the log, and see that its cause is gone.",
         Cause.HELD_BACK: "Find what holds the oldest snapshot: a long transaction, a replication "
-        "slot, a standby's feedback or a prepared transaction. End or drop it. No vacuum can "
-        f"remove these rows until then, so a faster one would only waste more.{timeouts}",
+        "slot, a standby's feedback or a prepared transaction. End or drop it. If it is a standby, "
+        "run the query there too: its own slots and its own standbys pass their xmin on. No vacuum "
+        f"can remove these rows until then, so a faster one would only waste more.{timeouts}",
         Cause.FAILSAFE: "Act now. End any old transaction or slot, and then VACUUM the oldest "
         "tables by hand" + server.has(12, ", with INDEX_CLEANUP OFF") + ". When the transaction "
         "IDs run out, the server refuses writes.",
@@ -114,8 +127,11 @@ def logging_advice(frame: pd.DataFrame) -> list[str]:
     """What to turn on, if much of the time is not accounted for."""
     server, parts = gap.server_of(frame), gap.causes(frame).sum()
     unknown_s = parts["unexplained"] + parts[gap.ESTIMATED]
+    apart = []
+    if server.newest >= 19 and server.oldest >= 18 and set(frame.kind) == {"vacuum"}:
+        apart = ["No analyze is logged. From 19 on, that takes log_autoanalyze_min_duration."]
     if unknown_s < max(1, 0.15 * frame.elapsed_s.sum()):
-        return []
+        return apart
     said = [
         server.has(since, f"Turn on {setting}: {missing:,} of {len(frame):,} entries lack {what}.")
         for since, setting, what, missing in [
@@ -126,4 +142,4 @@ def logging_advice(frame: pd.DataFrame) -> list[str]:
     ]
     sample = "To see the rest of the gap, sample wait_event in pg_stat_activity as a worker runs."
     said.append(server.has(9.6, sample) if parts["unexplained"] > unknown_s / 2 else "")
-    return list(filter(None, said))
+    return list(filter(None, said)) + apart

@@ -11,11 +11,14 @@ from typing import Any
 
 import yaml
 
-from pgstudy.autovacuum import sources
 from pgstudy.errors import InputError
+from pgstudy.parameters.declaration import MAX_LIST
+from pgstudy.parameters.files import MAX_FILE_BYTES, MAX_VALUES
 from pgstudy.postgres import lexer
 from pgstudy.progress import say
-from pgstudy.words import counted
+from pgstudy.serverlog import files as log_files
+from pgstudy.serverlog.reader import Log
+from pgstudy.words import counted, listed
 from pgstudy.workloads.question import statements
 from pgstudy.workloads.question.statements import Executed
 
@@ -57,7 +60,7 @@ def _why_unusable(executed: Executed) -> str:
         return "with several statements, or none"
     if not words or words[0] not in _USABLE:
         return "that are no queries (transaction control, DDL, COPY, SET and so on)"
-    if any(token.kind == "open" for token in lexer.tokens(sql)):
+    if executed.is_cut or any(token.kind == "open" for token in lexer.tokens(sql)):
         return "that are cut off"
     return (
         "about the catalogs" if re.search(r"(?i)\b(pg_catalog|information_schema)\.", sql) else ""
@@ -68,29 +71,19 @@ def _grouped(files: Sequence[str]) -> tuple[dict[str, _Group], Counter[str]]:
     groups: dict[str, _Group] = {}
     unused: Counter[str] = Counter()
     chance = random.Random(0)
-    for file in sources.expand(files):
-        with sources.opened(file) as text:
-            for executed in statements.read(text):
+    for file in log_files.expand(files):
+        with log_files.opened(file) as text:
+            for executed in statements.read(Log(text)):
                 if why := _why_unusable(executed):
                     unused[why] += round(executed.calls)
                     continue
                 # Constants may be anyone's data, so they become values, which stay private.
                 sql, constants = lexer.without_constants(executed.sql)
                 row = executed.values
-                if lexer.parameter_count(executed.sql) and not _has_text(constants):
-                    sql, constants = lexer.without_comments(executed.sql), []
-                elif row is not None:
-                    row = [*map(_as_constant, row), *constants]
+                if constants and row is not None:
+                    row = [*map(lexer.as_literal, row), *constants]
                 groups.setdefault(sql, _Group(bool(constants))).add(executed, row, chance)
     return groups, unused
-
-
-def _has_text(constants: list[str]) -> bool:
-    return any(not text[0].isdigit() for text in constants)
-
-
-def _as_constant(value: str | None) -> str:
-    return "NULL" if value is None else "'" + value.replace("'", "''") + "'"
 
 
 def _name(number: int, sql: str) -> str:
@@ -104,6 +97,29 @@ def _entry(sql: str, group: _Group) -> dict[str, Any]:
         entry |= {"inline": True} if group.inline else {}
         entry["values"] = rows
     return entry
+
+
+def _fitting(queries: dict[str, Any]) -> dict[str, Any]:
+    """Thin out the largest entries, until they fit in a parameter file."""
+
+    def share_of_limit(entry: dict[str, Any]) -> float:
+        text = _as_yaml({"queries": {"name": entry}})
+        values = 5 + sum(len(row) + 1 for row in entry.get("values", ()))
+        return max(len(text.encode()) / MAX_FILE_BYTES, values / MAX_VALUES, 1 / MAX_LIST)
+
+    shares, thinned = {name: share_of_limit(entry) for name, entry in queries.items()}, set()
+    while sum(shares.values()) > 0.9:
+        largest = max(reversed(shares), key=shares.__getitem__)
+        if len(rows := queries[largest].get("values", ())) > 1:
+            queries[largest]["values"] = rows[: len(rows) // 2]
+            shares[largest] = share_of_limit(queries[largest])
+            thinned.add(largest)
+        else:
+            say(f"Left out: {largest}, which a parameter file has no room for.")
+            del queries[largest], shares[largest]
+    if thinned := thinned & queries.keys():
+        say(f"To fit in a parameter file, fewer values are kept for {listed(sorted(thinned))}.")
+    return queries
 
 
 def write(
@@ -129,19 +145,21 @@ def write(
         "title": f"Will these queries be slower on {versions[-1]}?",
         "arms": {version: {"version": version} for version in versions},
         "setup": [os.path.relpath(path, out.parent) for path in setup],
-        "queries": {
-            _name(n, sql): _entry(sql, groups[sql]) for n, sql in enumerate(usable[:top], 1)
-        },
+        "queries": _fitting(
+            {_name(n, sql): _entry(sql, groups[sql]) for n, sql in enumerate(usable[:top], 1)}
+        ),
     }
     text = _as_yaml(question).replace("queries: {}", "queries:")
     for number, sql in enumerate(lacking[:top], len(usable[:top]) + 1):
         entry = _entry(sql, groups[sql]) | {"values": [["?"] * lexer.parameter_count(sql)]}
-        text += re.sub(r"(?m)^(?=.)", "  # ", _as_yaml({_name(number, sql): entry}))
+        comment = re.sub(r"(?m)^(?=.)", "  # ", _as_yaml({_name(number, sql): entry}))
+        if len(f"{text}{comment}".encode()) < MAX_FILE_BYTES:
+            text += comment
     if lacking:
         say(f"Those {NO_VALUES} are comments in {out}. Fill in their values to use them.")
     out.touch(mode=0o600)  # it holds real values
     out.write_text(text, encoding="utf-8")
-    print(f"Wrote {counted(len(usable[:top]), 'query', 'queries')} to {out}")
+    print(f"Wrote {counted(len(question['queries']), 'query', 'queries')} to {out}")
     print(f"Run it with: pgstudy run compare -f {out}")
 
 

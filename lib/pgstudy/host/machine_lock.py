@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pgstudy.progress import say
 
-# Not TMPDIR, which differs between users.
-LOCK_FILE = Path("/tmp/pgstudy-measuring.lock")
+# Not in TMPDIR, which differs between users. The tests, which assert no speed, choose their own.
+LOCK_FILE = Path(os.environ.get("PGSTUDY_LOCK") or "/tmp/pgstudy-measuring.lock")
 
 
 @contextmanager

@@ -55,10 +55,10 @@ class Checker:
         return rows
 
     def log(self, source: str) -> str:
-        from pgstudy.autovacuum import sources
+        from pgstudy.serverlog import files
 
         located = str(self.path(source))
-        sources.expand([located])
+        files.expand([located])
         return located
 
     def value(self, name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> str:

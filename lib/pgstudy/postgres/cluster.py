@@ -29,6 +29,7 @@ BASE_SETTINGS: Settings = {
     "autovacuum": False,
     "log_checkpoints": True,
     "log_autovacuum_min_duration": 0,
+    "log_autoanalyze_min_duration": 0,
     "log_line_prefix": "%m [%p] %e ",
 }
 _GRAVE = re.compile("FATAL(?!: +the database system is)|PANIC|HINT|was terminated")

@@ -47,6 +47,7 @@ LIFETIMES: dict[str, tuple[float, float]] = {
     "jit": (11, inf),
     "maintenance_io_concurrency": (13, inf),
     "autovacuum_vacuum_insert_threshold": (13, inf),
+    "log_autoanalyze_min_duration": (19, inf),
     "io_method": (18, inf),
     "track_cost_delay_timing": (18, inf),
 }

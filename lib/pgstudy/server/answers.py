@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
-from pgstudy.analysis.comparisons import DIFFERENT_ROWS, SAME_ROWS
-from pgstudy.words import counted
+from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS, counted
 
 NO_ROWS = "not compared: no rows"
 VARYING = "not compared: they vary on the baseline too"

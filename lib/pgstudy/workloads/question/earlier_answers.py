@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pgstudy.analysis.comparisons import DIFFERENT_ROWS, SAME_ROWS
 from pgstudy.server.answers import NO_ROWS, VARYING
+from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS
 
 Part = Mapping[str, Any]
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from pgstudy.analysis.causes import Side
 from pgstudy.analysis.comparisons import (
-    DIFFERENT_ROWS,
-    SAME_ROWS,
     UNDECIDED,
     Comparison,
     worst_first,
@@ -15,7 +13,7 @@ from pgstudy.analysis.comparisons import (
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value, side_by_side
 from pgstudy.present.formats import sentence
-from pgstudy.words import listed
+from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS, listed
 from pgstudy.workloads.question import earlier_answers
 from pgstudy.workloads.question.checks import Checks, Place, by_place
 from pgstudy.workloads.question.workloads import SqlWorkload

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pgstudy.analysis.comparisons import DIFFERENT_ROWS
 from pgstudy.analysis.plans import Plan
 from pgstudy.errors import InputError, ServerCrashed, StatementFailed, TrialSkipped
 from pgstudy.measure.trial import Trial
@@ -19,6 +18,7 @@ from pgstudy.server.postgres import Postgres
 from pgstudy.server.query import Query
 from pgstudy.server.session import EXPLAINABLE, READING, Session
 from pgstudy.server.work import TimedOut
+from pgstudy.words import DIFFERENT_ROWS
 from pgstudy.workloads.question import own_setup, sampling
 from pgstudy.workloads.question.question import (
     COMMITTED,

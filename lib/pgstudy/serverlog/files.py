@@ -1,19 +1,16 @@
 """From files, folders, globs and standard input to lines of text."""
 
 import glob
-import gzip
-import io
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from pgstudy.errors import InputError
 
 STDIN = "-"
-_GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE = ("error", "IsalError", "LZMAError", "ZstdError")
 
 
 def expand(sources: Iterable[str]) -> list[str]:
@@ -39,16 +36,23 @@ def expand(sources: Iterable[str]) -> list[str]:
 
 @contextmanager
 def opened(file: str) -> Iterator[TextIO]:
+    """As text, unpacked if its content is compressed."""
+    from xopen import xopen
+
     try:
-        with ExitStack() as stack:
-            source = sys.stdin.fileno() if file == STDIN else file
-            raw = stack.enter_context(open(source, "rb", closefd=file != STDIN))
-            data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-            yield io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        with (
+            open(sys.stdin.fileno() if file == STDIN else file, "rb", closefd=file != STDIN) as raw,
+            xopen(raw, "rt", encoding="utf-8-sig", errors="replace", threads=0) as text,
+        ):
+            yield text
+    except BrokenPipeError:
+        raise
+    except Exception as error:  # each kind of compression has errors of its own
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Can't read {file}: {error.strerror}.") from None
+        if not isinstance(error, OSError | EOFError) and type(error).__name__ not in _DAMAGE:
+            raise
         raise InputError(
-            f"{file} is a damaged gzip file ({error}). Fetch it again, or read what is left of "
-            "it with `zcat FILE | pgstudy logs -`."
+            f"{file} is a damaged gzip or other compressed file ({error}). Fetch it again, or pipe "
+            "what is left of it from zcat or its like, with - in place of its name."
         ) from None
-    except OSError as error:
-        raise InputError(f"Can't read {file}: {error.strerror}.") from None

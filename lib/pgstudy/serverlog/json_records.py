@@ -1,4 +1,4 @@
-"""Unwrap jsonlog, and the JSON of cloud exports and Kubernetes, into the lines of a stderr log."""
+"""Unwrap jsonlog, and the records of cloud exports and Kubernetes, into messages or lines."""
 
 import json
 import re
@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from pgstudy.autovacuum.assembler import severity_in
-from pgstudy.autovacuum.entries import OPENING, time_in
-from pgstudy.autovacuum.events import event_in
 from pgstudy.errors import InputError
+from pgstudy.serverlog.lines import OPENING, SEVERITY
+from pgstudy.serverlog.message import Message, time_in
 
 MAX_VALUE_CHARS = 256 << 20
 ORDER_SAMPLE = 2000
+# 16 kB, of characters that may take 4 bytes each.
+DOCKER_PIECE_CHARS = 4096
 # Names of fields, in lower case. They are those of jsonlog, Google Cloud, CloudWatch, Azure,
 # Supabase, Docker, journald, Elasticsearch and Loki.
 TEXT_KEYS = ("message", "textpayload", "log", "@message", "event_message", "msg", "line")
@@ -21,15 +22,21 @@ _WRAPPERS = (
     *("record", "jsonpayload", "properties", "_source"),
     *("events", "logevents", "entries", "records", "result", "results", "tables"),
 )
-# A message that came without its severity, and may quote an entry.
-_STATEMENT = re.compile(r"(statement|duration): |execute \S+: ")
+_FIELD_KEYS = {
+    "user": ("user", "user_name"),
+    "database": ("dbname", "database_name"),
+    "process": ("pid", "process_id", "processid"),
+}
 _RECORD = re.compile(r'\{\s*"')
 _decoder = json.JSONDecoder(strict=False)
 
 
-class _Message(NamedTuple):
+class _Record(NamedTuple):
+    """Its text is a piece of a stderr log, unless the record had fields of its own."""
+
     time: str
     text: str
+    message: Message | None = None
 
 
 def is_json(head: list[str]) -> bool:
@@ -41,13 +48,13 @@ def is_json(head: list[str]) -> bool:
     return records > 0 and records * 2 >= len(whole)
 
 
-def lines(source: Iterator[str], head: list[str]) -> Iterator[str]:
+def lines(source: Iterator[str], head: list[str]) -> Iterator[str | Message]:
     one_per_line = any(re.search(r'\{".*\}\s*$', line) and line[0] not in " [" for line in head)
-    values = _line_values(source) if one_per_line else _document_values(source)
+    values = _with_pieces_joined(_line_values(source)) if one_per_line else _document_values(source)
     return of_records(values)
 
 
-def of_records(values: Iterable[Any]) -> Iterator[str]:
+def of_records(values: Iterable[Any]) -> Iterator[str | Message]:
     messages = (message for value in values for message in _messages(value, ""))
     first = list(islice(messages, ORDER_SAMPLE))
     steps = [(a.time > b.time) - (a.time < b.time) for a, b in pairwise(first) if a.time and b.time]
@@ -58,14 +65,18 @@ def of_records(values: Iterable[Any]) -> Iterator[str]:
         else bool(first) and first[0].text[:1] == "\t" != first[-1].text[:1]
     )
     ordered = _rejoined(chain(first, messages)) if backwards else chain(first, messages)
-    for time, text in ordered:
-        opening, *rest = text.splitlines() or [""]
-        if re.match(OPENING, opening) or _STATEMENT.match(opening) or event_in(opening):
-            opening = f"LOG:  {opening}"
-        if opening[:1] != "\t" and (severity := severity_in(opening)):
-            opening = opening if time_in(opening[: severity.end()]) else f"{time} {opening}"
-        yield f"{opening}\n"
-        yield from (f"{line}\n" if line[:1] == "\t" else f"\t{line}\n" for line in rest)
+    for time, text, message in ordered:
+        if message:
+            yield message
+            continue
+        opening, *rest = re.split(r"\r?\n\t?", text.rstrip("\r\n"))
+        if start := OPENING.match(opening):
+            yield Message(time, "", "\n".join([opening[start.end() :], *rest]))
+            continue
+        severity = None if opening[:1] == "\t" else SEVERITY.search(opening)
+        if severity and not time_in(opening[: severity.start()]):
+            opening = f"{time} {opening}"
+        yield "\r".join([opening, *rest])
 
 
 def _line_values(source: Iterable[str]) -> Iterator[Any]:
@@ -79,12 +90,29 @@ def _line_values(source: Iterable[str]) -> Iterator[Any]:
         yield from _remains(line)
 
 
+def _with_pieces_joined(values: Iterable[Any]) -> Iterator[Any]:
+    """Docker cuts a long line into several records, of which only the last has the line's end."""
+    begun = ""
+    for value in values:
+        if not (
+            isinstance(value, dict) and "stream" in value and isinstance(value.get("log"), str)
+        ):
+            yield value
+        elif len(value["log"]) >= DOCKER_PIECE_CHARS and not value["log"].endswith("\n"):
+            begun += value["log"]
+        else:
+            yield value | {"log": begun + value["log"]}
+            begun = ""
+
+
 def _remains(damaged: str) -> Iterator[Any]:
-    """If a damaged record was an entry, one that the assembler will count as cut off."""
-    if re.search(r'(:\s*"|LOG:  )automatic (aggressive )?(vacuum|analyze)', damaged):
-        yield {"message": 'LOG:  automatic vacuum of table "cut off'}
-    elif "system usage: " in damaged:
-        yield {"message": "LOG:  cut off\nsystem usage: "}
+    """What is left of a damaged record, as a message that is cut."""
+    if damaged.strip():
+        start = re.search(r'(?i)"(?:{})":\s*"(?:.*?LOG:  )?'.format("|".join(TEXT_KEYS)), damaged)
+        text = damaged[start.end() if start else 0 :].replace('\\"', '"').replace("\\n", "\n")
+        cut = Message("", "", text)
+        cut.is_cut = True
+        yield cut
 
 
 def _document_values(source: Iterator[str]) -> Iterator[Any]:
@@ -108,7 +136,9 @@ def _document_values(source: Iterator[str]) -> Iterator[Any]:
         buffer = buffer[position:]
 
 
-def _messages(value: Any, time: str) -> Iterator[_Message]:
+def _messages(value: Any, time: str) -> Iterator[_Record]:
+    if isinstance(value, Message):
+        yield _Record("", "", value)
     if isinstance(value, list) and value and isinstance(value[0], dict) and "field" in value[0]:
         value = {str(pair.get("field")): pair.get("value") for pair in value}  # CloudWatch's row
     if isinstance(value, list):
@@ -118,7 +148,7 @@ def _messages(value: Any, time: str) -> Iterator[_Message]:
         return
     value = {name.lower(): field for name, field in value.items()}
     if isinstance(whole := value.get("logfiledata"), str):  # a piece of a file, from RDS
-        yield from (_Message("", line) for line in whole.splitlines())
+        yield from (_Record("", line) for line in whole.splitlines())
     if isinstance(value.get("columns"), list) and isinstance(value.get("rows"), list):  # Azure's
         names = [str(isinstance(c, dict) and c.get("name")) for c in value["columns"]]
         rows = (row for row in value["rows"] if isinstance(row, list))
@@ -129,22 +159,27 @@ def _messages(value: Any, time: str) -> Iterator[_Message]:
         return
     text = next((value[key] for key in TEXT_KEYS if isinstance(value.get(key), str)), "")
     if severity := value.get("error_severity"):
-        context = value.get("context") if severity == "ERROR" else None
-        yield _Message(time, f"{severity}:  {text}" + (f"\nCONTEXT:  {context}" if context else ""))
+        message = Message(time, str(severity), text.replace("\r\n", "\n"))
+        message.detail, message.context = (str(value.get(k) or "") for k in ("detail", "context"))
+        message.fields = {
+            name: next((str(value[key]) for key in keys if value.get(key)), "")
+            for name, keys in _FIELD_KEYS.items()
+        }
+        yield _Record(time, "", message)
     elif _RECORD.match(text):  # a container's log of a server that logs JSON
         yield from _messages(list(_line_values([text])), time)
     elif text:
-        yield _Message(time, text)
+        yield _Record(time, text)
 
 
-def _rejoined(backwards: Iterable[_Message]) -> Iterator[_Message]:
+def _rejoined(backwards: Iterable[_Record]) -> Iterator[_Record]:
     """In a log that is newest first, put each message's own lines back in order."""
-    later_lines: list[_Message] = []
+    later_lines: list[_Record] = []
     for message in backwards:
         later_lines.append(message)
         if not message.text.startswith("\t"):
             yield from reversed(later_lines)
             later_lines.clear()
     if later_lines:
-        yield _Message("", "LOG:  cut off")
+        yield _Record("", "", Message("", "", ""))
         yield from reversed(later_lines)

@@ -1,0 +1,82 @@
+"""One message of a server's log, with the lines that belong to it."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+ISO_TIME = r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d(?:\.\d+)?)"
+SYSLOG_TIME = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) +\d\d? \d\d:\d\d:\d\d"
+_ISO_TIME = re.compile(ISO_TIME)
+_SYSLOG_TIME = re.compile(SYSLOG_TIME)
+_EPOCH_TIME = re.compile(r"\b(1\d{9})\.?(\d{3})(?:\d{3})?\b")
+_PROCESS = re.compile(
+    r"\[(?:postgres\.)?(\d+)(?:\]|-\d+\] (?!\[))|\b(?:pid|process)=(\d+)| postgres (\d+) "
+)
+_USER_AT_DATABASE = re.compile(r"(?<![^ :(\[\]])([\w.$-]+)@([\w.$-]+)")
+_NAMED = {
+    "user": re.compile(r"\b(?:user|usr|u)=([^,\s\]]*)"),
+    "database": re.compile(r"\b(?:database|dbname|db|d)=([^,\s\]]*)"),
+}
+
+
+class Message:
+    """`prefix` is all before the severity, which is empty if the message came without one.
+
+    `fields` are those of csvlog and JSON. A message `is_cut` if a part of it is known to be lost.
+    """
+
+    __slots__ = ("context", "detail", "fields", "is_cut", "prefix", "severity", "text")
+
+    def __init__(self, prefix: str, severity: str, text: str) -> None:
+        self.prefix, self.severity, self.text = prefix, severity, text
+        self.detail = self.context = ""
+        self.fields: Mapping[str, str] | None = None
+        self.is_cut = False
+
+    @property
+    def time(self) -> str | None:
+        return time_in(self.prefix)
+
+    @property
+    def process(self) -> str:
+        if self.fields:
+            return self.fields["process"]
+        return process_in(self.prefix)
+
+    @property
+    def user(self) -> str:
+        return self._named("user", 1)
+
+    @property
+    def database(self) -> str:
+        return self._named("database", 2)
+
+    def _named(self, field: str, place: int) -> str:
+        """Empty if the log doesn't say, or says it in a way that isn't usual."""
+        if self.fields:
+            return self.fields[field]
+        if found := _NAMED[field].search(self.prefix):
+            return found[1]
+        found = _USER_AT_DATABASE.search(self.prefix)
+        return found[place] if found else ""
+
+
+def process_in(prefix: str) -> str:
+    found = _PROCESS.search(prefix)
+    return found[found.lastindex or 0] if found else ""
+
+
+def time_in(prefix: str) -> str | None:
+    """The time in a line's prefix, in the log's own time zone."""
+    if found := _ISO_TIME.search(prefix):
+        return f"{found[1]} {found[2]}"
+    if found := _EPOCH_TIME.search(prefix):
+        return f"{datetime.fromtimestamp(int(found[1]), UTC):%Y-%m-%d %H:%M:%S}.{found[2]}"
+    if found := _SYSLOG_TIME.search(prefix):
+        # Syslog leaves the year out, so take the latest one in which that day has come.
+        month, day, clock = found[0].split()
+        number = "JanFebMarAprMayJunJulAugSepOctNovDec".index(month) // 3 + 1
+        today = datetime.now(UTC)
+        year = today.year - ((number, int(day)) > (today.month, today.day + 1))
+        return f"{year}-{number:02}-{int(day):02} {clock}"
+    return None

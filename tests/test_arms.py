@@ -1,0 +1,232 @@
+"""Arms that differ by a set-up, a text, a variable or an extension, and by nothing else."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from support import ask, program, query
+
+from pgstudy.postgres import lexer, releases
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
+from pgstudy.workloads.question import sampling
+
+ORDERS = """CREATE TABLE orders (id serial PRIMARY KEY, customer int, paid bool DEFAULT false);
+INSERT INTO orders (customer) SELECT g % 500 FROM generate_series(1, 40000) g;
+CREATE TABLE customers AS SELECT generate_series(0, 519) AS id;"""
+
+
+def methods(done):
+    rows = re.findall(r"<tr><td[^>]*>([^<]+)</td>.*?>((?:rounds|fresh)[^<]*)</td></tr>", done.html)
+    return dict(rows)
+
+
+def test_an_index_gets_its_whole_bill_on_the_same_sample(tmp_path):
+    (tmp_path / "not_in.sql").write_text(
+        "SELECT id FROM customers WHERE id NOT IN (SELECT customer FROM orders)"
+    )
+    own = "CREATE INDEX by_customer ON orders (customer) WITH (fillfactor = :fill)"
+    done = ask(
+        tmp_path,
+        arms={
+            "before": {"version": "18", "variables": {"who": 7}},
+            "after": {"version": "18", "setup": own, "variables": {"fill": 50, "who": "07"}},
+        },
+        setup=ORDERS,
+        queries={
+            "open": "SELECT * FROM orders WHERE customer = :'who'",
+            "sample": "SELECT histogram_bounds::text FROM pg_stats WHERE tablename = 'orders'",
+            "unused": {
+                "sql": {"before": "not_in.sql", "after": "SELECT generate_series(500, 519)"}
+            },
+            "new": {"sql": "INSERT INTO orders (customer) VALUES ($1)", "values": [[7], [4000]]},
+        },
+    )
+    assert {row["rows"] for row in done.verdicts.values()} == {"same rows"}
+    assert re.search(r"set-up of after took .*, and adds [\d,.]+ kB, in by_customer\.", done.said)
+    assert methods(done)["new"] == "rounds, with the commit"
+    assert "Bitmap Index Scan using by_customer" in done.html
+
+
+@pytest.mark.parametrize("version", ["12", "18"])
+def test_each_write_is_timed_in_the_way_that_leaves_it_its_work(version, tmp_path, data):
+    functions = """CREATE FUNCTION purge() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+        DELETE FROM orders; EXCEPTION WHEN OTHERS THEN NULL; END $$;"""
+    (tmp_path / "own.sql").write_text("BEGIN READ WRITE;\nSELECT purge();\nCOMMIT;")
+    queries = {
+        "update": "UPDATE orders SET customer = customer + 1 WHERE id = 7",
+        "delete": "DELETE FROM orders WHERE id = 7",
+        "one key": "INSERT INTO orders (id) VALUES (0)",
+        "runs out": "DELETE FROM customers WHERE id = (SELECT min(id) FROM customers WHERE id < 9)",
+        "swallows its error": "SELECT purge()",
+        "own transaction": "own.sql",
+        "later": "SELECT 1 / count(*) FROM orders",
+    }
+    if version == "12":  # whose statistics come late
+        queries = {name: queries[name] for name in ("update", "delete")}
+    arms = {name: {"version": version} for name in "ab"}
+    done = ask(tmp_path, arms=arms, setup=ORDERS + functions, queries=queries)
+    ways = {"update": "rounds, with the commit", "later": "rounds"}
+    ways |= dict.fromkeys(["delete", "one key", "runs out"], "rounds, without the commit")
+    assert methods(done) == {name: ways.get(name, "fresh server") for name in queries}
+    assert {row["rows"] for row in done.verdicts.values()} == {"same rows"}
+    stored = "SELECT step, (metrics->>'wal_bytes')::float, metrics->>'executions' FROM timings"
+    for name in queries.keys() - {"later"}:
+        [a, b] = [row[1:] for row in query(data, stored) if row[0] == name]
+        assert a[1] == b[1]  # the same stream
+        assert min(a[0], b[0]) > (40 * 40000 if ways.get(name) is None else 40)
+
+
+def test_a_warm_up_leaves_all_the_work_to_be_done(measure):
+    def work(trial, version):
+        with trial.postgres(version) as pg:
+            pg.execute("CREATE TABLE t AS SELECT 1 AS n; CREATE SEQUENCE s")
+            for sql in ["BEGIN READ WRITE; DELETE FROM t; COMMIT", "SELECT nextval('s')"]:
+                pg.warm_up(sql)
+            trial.record("left", pg.execute("SELECT xmax::text, nextval('s') FROM t"))
+
+    assert list(measure(work).facts("left").value) == [[["0", 1]]]
+
+
+def test_builds_get_one_plan_where_it_hangs_on_the_sample(tmp_path, room, data):
+    shutil.copytree(
+        releases.bin_folder(releases.resolve("15")).parent, room / "copy", symlinks=True
+    )
+    # ANALYZE reads a tenth of the rows, and so sees each rare value about half of the time.
+    columns = ", ".join(f"(g % 430 = {n})::int AS c{n}" for n in range(4))
+    setup = f"""ALTER DATABASE postgres SET default_statistics_target = 1;
+        CREATE TABLE t AS SELECT g AS id, {columns} FROM generate_series(1, 3000) g;
+        CREATE TABLE u AS SELECT generate_series(1, 250) AS id;"""
+    queries = {
+        f"q{n}": f"SELECT count(*) FROM t JOIN u USING (id) WHERE c{n} = 1" for n in range(4)
+    }
+    arms = {"a": {"version": "15"}, "b": {"version": str(room / "copy/bin")}}
+    done = ask(tmp_path, arms=arms, setup=setup, queries=queries)
+    assert "The plan hangs on ANALYZE's sample" in done.said
+    assert "plan changed" not in done.html
+    assert query(data, "SELECT DISTINCT status FROM trials") == [("ok",)]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("a", "b", "remedy"),
+    [
+        ("xxxx", "yyyy", ""),
+        ("xyxy", "xxyy", ""),
+        ("xxxyxx", "yxxxyx", "x"),
+        ("xzxzxz", "yyyyyy", sampling.ANEW),
+        ("xxxxxxxxxxxxx", "yyyyyyyyyyyyx", sampling.ANEW),
+    ],
+)
+def test_one_plan_is_chosen_only_if_the_arms_get_it_about_as_often(a, b, remedy):
+    assert sampling.remedy({"a": list(a), "b": list(b)}) == remedy
+
+
+def test_two_versions_of_an_extension_are_built_and_compared(tmp_path):
+    program("cc"), program("make")
+    for version, step in [("1.0", 1), ("1.1", 2)]:
+        (folder := tmp_path / f"v{version}").mkdir()
+        (folder / "Makefile").write_text(
+            f"MODULES = onward\nEXTENSION = onward\nDATA = onward--{version}.sql\n"
+            "PG_CONFIG = pg_config\ninclude $(shell $(PG_CONFIG) --pgxs)\n"
+        )
+        (folder / "onward.control").write_text(f"default_version = '{version}'\n")
+        (folder / f"onward--{version}.sql").write_text(
+            "CREATE FUNCTION onward(int) RETURNS int STRICT LANGUAGE c AS '$libdir/onward';"
+        )
+        (folder / "onward.c").write_text(
+            '#include "postgres.h"\n#include "fmgr.h"\n#include "utils/pg_locale.h"\n'
+            "PG_MODULE_MAGIC;\nPG_FUNCTION_INFO_V1(onward);\n"
+            f"Datum onward(PG_FUNCTION_ARGS) {{ PG_RETURN_INT32(PG_GETARG_INT32(0) * {step}); }}\n"
+        )
+    before = sorted(tmp_path.rglob("v*/*"))
+    arms = {name: {"version": "18", "extensions": [name]} for name in ("v1.0", "v1.1")}
+    done = ask(tmp_path, arms=arms, queries={"zero": "SELECT onward(0)", "one": "SELECT onward(1)"})
+    assert [done.verdicts[name]["rows"] for name in ("zero", "one")] == [
+        "same rows",
+        "different rows",
+    ]
+    assert "onward is 1.0 on v1.0 and 1.1 on v1.1" in done.said
+    assert sorted(tmp_path.rglob("v*/*")) == before
+    assert str(tmp_path) not in done.html
+
+
+def test_a_dump_gets_pgvector_and_approximate_search_gets_its_recall(tmp_path, room):
+    build = Build(
+        releases.bin_folder(release := releases.resolve("18"), "pgvector"), release, release
+    )
+    cluster = Cluster(build, room)
+    cluster.init(checksums=False)
+    cluster.start()
+    try:
+        with cluster.connect() as connection:
+            connection.execute(
+                "CREATE EXTENSION vector; CREATE TABLE items AS SELECT g AS id, "
+                "ARRAY[g, 0]::vector(2) AS v FROM generate_series(1, 900) g"
+            )
+        dump = [build.program("pg_dump"), "-Fc", "-f", tmp_path / "items.dump"]
+        subprocess.run([*dump, *cluster.client_options()], check=True)
+    finally:
+        cluster.stop()
+    index = "CREATE INDEX ON items USING hnsw (v vector_l2_ops)"
+    done = ask(
+        tmp_path,
+        arms={"exact": {"version": "18"}, "hnsw": {"version": "18", "setup": index}},
+        sweep={"hnsw.ef_search": [2, 40]},
+        setup="items.dump",
+        queries={
+            "near": {"sql": "SELECT id FROM items ORDER BY v <-> '[0,0]' LIMIT 10", "recall": True}
+        },
+    )
+    few, all_ten = sorted(float(row["recall"]) for row in done.all_verdicts)
+    assert (few < 0.5, all_ten) == (True, 1)
+    assert "best" not in done.said
+    assert "Each arm&#x27;s time against the share" in done.html
+    assert re.search(r"vector \d", done.html)
+
+
+def test_a_sweep_of_variables_loads_each_point_and_calls_no_other_rows_best(tmp_path):
+    done = ask(
+        tmp_path,
+        arms={"only": {"version": "18"}},
+        sweep={"variables": {"rows": [1, 50000]}},
+        setup="CREATE TABLE t AS SELECT generate_series(1, :rows)",
+        queries={"count": "SELECT count(*) FROM t"},
+        blocks=3,
+    )
+    assert "only, rows = 50000 and only, rows = 1 gave different rows" in done.said
+    assert "best" not in done.said
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (
+            {"setup": "CREATE INDEX ON nowhere (x)"},
+            'arm b: The set-up SQL failed.*"nowhere" does not',
+        ),
+        ({"sql": {"a": "SELECT 1", "c": "SELECT 2"}}, "has a text for 'c', which is no arm"),
+        ({"sql": "SELECT :rows"}, "The arm a does not set the variable rows"),
+        (
+            {"extensions": ["timetravel", "pgvector=0.0.1"]},
+            "lacks the extensions timetravel and pgvector 0.0.1",
+        ),
+    ],
+)
+def test_a_faulty_arm_gets_one_message_before_anything_is_timed(change, said, tmp_path, data):
+    change = dict(change)
+    queries = {"q": {"sql": change.pop("sql", "SELECT 1")}}
+    arms = {"a": {"version": "18"}, "b": {"version": "18", **change}}
+    stderr = ask(tmp_path, status=2, arms=arms, queries=queries).stderr
+    assert stderr.count("pgstudy: ") == 1
+    assert re.search(said, stderr, re.DOTALL)
+    assert not (data / "results.duckdb").exists() or not query(data, "FROM timings")
+
+
+@pytest.mark.quick
+def test_variables_are_filled_in_as_psql_does():
+    sql = "SELECT :n, 5-:n, :'s', :\"s\", x::n, a[1:n], a[1:m], ':n' -- :n"
+    filled = lexer.with_variables(sql, {"n": "-3", "s": "o'\""})
+    assert filled == """SELECT  -3, 5- -3, 'o''"', "o'\"\"", x::n, a[1 -3], a[1:m], ':n' -- :n"""
+    assert lexer.variables_in(sql) == {"n", "s"}

@@ -23,7 +23,9 @@ KEPT = {name: cache.part(name) for name in ("releases", "downloads")}
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture run in one process, so that it is made once."""
     for item in items:
-        for name in {"smoke", "odd_run", "server", "dumps"}.intersection(item.fixturenames):
+        for name in {"smoke", "odd_run", "server", "dumps", "checkout"}.intersection(
+            item.fixturenames
+        ):
             item.add_marker(pytest.mark.xdist_group(name))
 
 

@@ -239,7 +239,8 @@ def test_the_csv_has_all_that_an_entry_says_after_its_first_columns():
     assert wanted.items() <= row.items()
 
 
-VACUUMED = """2025-03-02 04:{minute:02}:00 UTC [7] LOG:  automatic vacuum of table "d.s.t": index scans: 1
+VACUUMED = """2025-03-02 04:{minute:02}:00 UTC [7] LOG:  \
+automatic vacuum of table "d.s.t": index scans: 1
 \tpages: 0 removed, 900 remain, 90 scanned (10.00% of total)
 \ttuples: 2 removed, 50000 remain, 0 are dead but not yet removable
 \tindex scan needed: 90 pages from table (10%) had {items} dead item identifiers removed

@@ -1,8 +1,6 @@
 """A Jupyter workbench for PostgreSQL performance research.
 
-The public interface is the names in `__all__`, and those in the `__all__` of `pgstudy.charts`,
-`show`, `types`, `plans`, `comparisons`, `curves` and `logs`, and of `pgstudy.workloads.pgbench`,
-`tpch` and `question`, with the members that docs/library.md lists. The rest may change.
+The public interface is what docs/library.md lists. The rest may change.
 """
 
 from importlib import import_module
@@ -39,6 +37,7 @@ _MODULES = {
     "comparisons": "analysis.comparisons",
     "curves": "analysis.curves",
     "logs": "autovacuum.logs",
+    "history": "postgres.source.history",
 }
 __all__ = [*_HOMES, *_MODULES]
 

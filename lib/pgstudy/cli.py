@@ -134,7 +134,9 @@ def question(
     versions: str,
     setup: list[Path] | None = None,
     out: Path = Path("question.yaml"),
-    top: int = 30,
+    top: int | None = None,
+    database: str = "",
+    settings: Path | None = None,
 ) -> None:
     """Write a parameter file for `compare` from the queries that a server ran.
 
@@ -149,11 +151,16 @@ def question(
     out
         The file to write. It holds the values of parameters, so keep it private.
     top
-        How many statements to keep, by their total time.
+        How many queries to keep, by their total time. The default covers 99% of it.
+    database
+        Whose statements to take, if the dump doesn't tell.
+    settings
+        Production's postgresql.conf, or an export of pg_settings as CSV.
     """
     from pgstudy.commands import question as command
 
-    command.write(files, out, setup or [], [name.strip() for name in versions.split(",")], top)
+    arms = [name.strip() for name in versions.split(",")]
+    command.write(files, out, setup or [], arms, top, database=database, settings=settings)
 
 
 @app.command

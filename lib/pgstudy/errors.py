@@ -24,6 +24,12 @@ class StatementFailed(InputError):
         super().__init__(message)
         self.public = public
         self.sqlstate = sqlstate
+        # The server's own words on the schema, the table and the detail. They are private.
+        self.fields: dict[str, str] = {}
+
+
+class BuildFailed(InputError):
+    """A source tree does not compile."""
 
 
 class RunError(StudyError):

@@ -47,7 +47,7 @@ class OpenRun:
         self.run = (
             runs.find(self.store, wanted, name)
             if wanted
-            else run_start.begin(name, declaration, asked.values)
+            else run_start.begin(self.store, name, declaration, asked.values)
         )
         # JupyterLab shows an earlier run that had the same parameters. The new run is then kept
         # here, to measure after all if an experiment's code turns out to have changed.
@@ -94,6 +94,10 @@ class OpenRun:
         earlier, self.run, self._spare = self.run, spare, None
         # Answers are compared by digests, and those depend on this key.
         spare.locations[ANSWER_KEY_LABEL] = earlier.locations[ANSWER_KEY_LABEL]
+        spare.builds, spare.locations = (
+            earlier.builds | spare.builds,
+            earlier.locations | spare.locations,
+        )
         self._start(resumed=False)
         assert self.runner
         self.runner.adopt(earlier, list(takewhile(design.name.__ne__, self.results)))
@@ -111,7 +115,11 @@ class OpenRun:
                 self.workloads[design.name] = workload_of(design)
             if self._finished_here:
                 say("This run is finished, so nothing was measured. Run the notebook from the top.")
-        found = Results(self.store, self.run, design.name, possible, survey=survey)
+        # A stored run may have trials that today's notebook would not ask for.
+        is_empty = not design.arms and bool(self.runner)
+        found = Results(
+            self.store, self.run, design.name, possible, survey=survey, is_empty=is_empty
+        )
         self.results[design.name] = found
         return found
 

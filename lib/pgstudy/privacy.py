@@ -125,6 +125,22 @@ def is_public(name: str, value: str, *, is_setting: bool, is_swept: bool = False
     return is_number_or_switch(value) or (is_word and not _NAMES_SOMETHING.search(name))
 
 
+def withheld_in(parameters: Any) -> list[str]:
+    """What a run's public parameters hold only a name or a label of."""
+    if isinstance(parameters, dict) and "digest" in parameters and "file" in parameters:
+        return [] if "text" in parameters else [parameters["file"]]
+    if isinstance(parameters, dict | list):
+        parts = parameters.values() if isinstance(parameters, dict) else parameters
+        return list(dict.fromkeys(name for part in parts for name in withheld_in(part)))
+    if isinstance(parameters, str) and re.fullmatch(
+        r"[\d,]+ rows?, kept private as \d+", parameters
+    ):
+        return ["the queries' values"]
+    if isinstance(parameters, str) and ", kept private, digest " in parameters:
+        return [parameters.partition(", kept private")[0]]
+    return ["some settings or variables"] if PRIVATE_LABEL.fullmatch(str(parameters)) else []
+
+
 def without_paths(text: str) -> str:
     """Stored messages and settings get published, so only a path's last part is kept."""
     # The last part of a home folder is its user's name.

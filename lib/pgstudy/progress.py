@@ -45,3 +45,10 @@ def one_off(message: str) -> Iterator[None]:
     yield
     for shown in _bars:
         shown.start_t += time.time() - started
+
+
+def count(name: str, unit: str, total: int | None = None) -> "tqdm[Any]":
+    """Progress of work that is no experiment. Use it as a context."""
+    form = BAR.replace("trials", unit) if total else f"{{desc}}: {{n}} {unit} in {{elapsed}}"
+    interval = 0.2 if sys.stderr.isatty() else float(os.environ.get("TQDM_MININTERVAL", 2))
+    return tqdm(desc=name, total=total, file=sys.stderr, bar_format=form, mininterval=interval)

@@ -15,6 +15,7 @@ from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value
 from pgstudy.errors import CheckFailed, CheckUndecided, InputError
 from pgstudy.host import cache
+from pgstudy.measure import run_start
 from pgstudy.measure.experiment import Design
 from pgstudy.open_run import OpenRun
 from pgstudy.parameters import kernel
@@ -79,10 +80,27 @@ class Study:
         """The description of each machine that has measured."""
         return self._open_run.as_stored().machines
 
+    @property
+    def seconds_measured(self) -> float:
+        """What the trials of the experiments so far took, and so the same when it is rendered."""
+        return sum(found.block_seconds * found.blocks for found in self._open_run.results.values())
+
     def version(self, release: float) -> str | None:
         """The first of this run's versions that is of that major release."""
         ours = (label for label, build in self.builds.items() if build["source"] != "user's server")
         return next((label for label in ours if major(label) == release), None)
+
+    def add_version(self, name: str, wanted: str | Mapping[str, Any]) -> str | None:
+        """Install or build a version in mid-run, and return its label. None if it doesn't build.
+
+        `name` finds it again when the run is resumed or rendered.
+        """
+        run = self._open_run.run
+        known = (label for label, build in run.builds.items() if name in build.get("names", ()))
+        label = next(known, None)
+        if label or not (self.measuring and wanted):
+            return label
+        return run_start.add_version(run, name, wanted)
 
     def published(self, file_name: str) -> pd.DataFrame:
         """A table of data/published/."""
@@ -121,13 +139,21 @@ class Study:
         say(f"This run needs about {units.size(needed * 1e6)} more of disk.")
 
     def measure(
-        self, *, blocks: int | None = None, where: Where = None, **axes: Iterable[Any]
+        self,
+        *,
+        blocks: int | None = None,
+        where: Where = None,
+        name: str = "",
+        **axes: Iterable[Any],
     ) -> Callable[[Function], Results]:
         """Decorate a function to run it now, once per block for each combination of the axes.
 
-        `where` is called with a combination, and says whether it is an arm.
+        `where` is called with a combination, and says whether it is an arm. The experiment has the
+        function's name, unless it is given a `name`.
         """
-        return lambda function: self._experiment(function.__name__, function, axes, where, blocks)
+        return lambda function: self._experiment(
+            name or function.__name__, function, axes, where, blocks
+        )
 
     def rounds(
         self,
@@ -135,6 +161,7 @@ class Study:
         blocks: int | None = None,
         where: Where = None,
         seconds: float = ROUNDS_S,
+        name: str = "",
         **axes: Iterable[Any],
     ) -> Callable[[Function], Results]:
         """As `measure`, for a function that yields `pg.in_rounds(step, sql)`.
@@ -145,7 +172,9 @@ class Study:
         def run(function: Function) -> Results:
             if not inspect.isgeneratorfunction(function):
                 raise InputError(f"{function.__name__} must yield `pg.in_rounds(step, sql)`.")
-            return self._experiment(function.__name__, function, axes, where, blocks, seconds)
+            return self._experiment(
+                name or function.__name__, function, axes, where, blocks, seconds
+            )
 
         return run
 

@@ -11,9 +11,11 @@ from pgstudy.arms import MAX_BLOCKS
 from pgstudy.errors import InputError
 from pgstudy.parameters.setup import Setup
 from pgstudy.postgres import settings
+from pgstudy.postgres.source.recipe import Recipe
 
 __all__ = [
     "Blocks",
+    "Checkout",
     "Count",
     "IoMethod",
     "LogSource",
@@ -30,6 +32,7 @@ __all__ = [
     "Share",
     "Sql",
     "Switches",
+    "TakesFrom",
     "UnusedWith",
     "Version",
     "Versions",
@@ -43,14 +46,26 @@ class UnusedWith:
     parameter: str
 
 
+@dataclass(frozen=True)
+class TakesFrom:
+    """In `Annotated`, for the id of a run of that study, which then gives these parameters."""
+
+    study: str
+    parameters: tuple[str, ...]
+
+
 def _version(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, float) and value >= 10:
         raise InputError(
             f"YAML read a version as the number {value}, which can't tell 13.1 from 13.10. Put "
             "it in quotes."
         )
+    if isinstance(value, dict):
+        value = Recipe.model_validate(value).model_dump_json()
     if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise InputError('A version is a release, such as "14", or a build\'s bin folder.')
+        raise InputError(
+            'A version is a release, such as "14", a bin folder, or {source: ..., ref: ...}.'
+        )
     return _locate("version", str(value).strip(), info)
 
 
@@ -131,5 +146,9 @@ Versions = Annotated[
 Server = Annotated[str, AfterValidator(lambda value, info: _locate("server", value, info))]
 ReadOnlyServer = Annotated[
     str, AfterValidator(lambda value, info: _locate("read_only_server", value, info))
+]
+# The folder or URL of PostgreSQL's source, or nothing.
+Checkout = Annotated[
+    str, AfterValidator(lambda value, info: value and _locate("checkout", value, info))
 ]
 LogSource = Annotated[str, AfterValidator(lambda value, info: _locate("log", value, info))]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ DEVIATIONS = 5
 # A part must make up this share of the difference in time to be its cause.
 LEAST_SHARE = 0.3
 LEAST_BYTES = 1e6
+# Two counts of one query differ by less than this share.
+LEAST_INSTRUCTIONS = 0.002
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Side:
     name: str
     measured: Mapping[str, Value]
     examined: Mapping[str, Any]
+    # The functions in which the two sides' sources differ.
+    touched: Collection[str] = ()
 
     @classmethod
     def of(
@@ -67,23 +71,47 @@ class Side:
         return found
 
     @property
+    def instructions(self) -> Mapping[str, Any]:
+        """Of one execution: the `total`, and those in the largest `functions`."""
+        return dict(self.examined.get("instructions", {}))
+
+    def function_name(self, name: str) -> str:
+        return f"{name} (changed)" if name in self.touched else name
+
+    @property
     def seconds_a_sample(self) -> float:
         """What one sample of the profile stands for in one execution."""
         cpu = self.measured["CPU time"]
         return (cpu.mean if cpu and cpu.mean > 0 else self.seconds) / max(1, self.stacks.total())
 
 
-def cause(first: Side, second: Side) -> str:
-    """A sentence on why the slower of the two is slower."""
+def cause(first: Side, second: Side, *, with_share: bool = False) -> str:
+    """A sentence on what the slower of the two does more of. That is evidence, and no proof."""
     fast, slow = sorted((first, second), key=lambda side: side.seconds)
     found = next(reasons(slow, fast), None)
-    return f"On {slow.name}, {found}. {luck(first, second)}".strip() if found else NONE_FOUND
+    said = f"On {slow.name}, {found}. {luck(first, second)}".strip() if found else NONE_FOUND
+    return f"{said} {_largest_part(slow, fast)}".strip() if with_share else said
+
+
+def _largest_part(slow: Side, fast: Side) -> str:
+    pairs = plan_work.aligned(fast.plans, slow.plans) if slow.plans and fast.plans else []
+    grown = [(new.own_s - (old.own_s if old else 0), new.name) for old, new in pairs if new]
+    if not (whole := sum(max(seconds, 0) for seconds, _ in grown)):
+        return ""
+    seconds, name = max(grown)
+    return f"Under EXPLAIN ANALYZE, {seconds / whole:.0%} of the added time is in: {name}."
 
 
 def reasons(slow: Side, fast: Side) -> Iterator[str]:
     """Each way in which `slow` did more, from the plan down to the functions."""
     both = slow.plans and fast.plans
-    for finder in (*((_in_plans, _in_work) if both else ()), _in_counters, _in_waits, _in_profile):
+    for finder in (
+        *((_in_plans, _in_work) if both else ()),
+        _in_counters,
+        _in_waits,
+        _in_instructions,
+        _in_profile,
+    ):
         yield from finder(slow, fast)
 
 
@@ -97,8 +125,13 @@ def _excess(
 
 def _in_plans(slow: Side, fast: Side) -> Iterator[str]:
     ours, theirs = slow.plans[0], fast.plans[0]
+    if ours.get("Generic") and not theirs.get("Generic"):
+        yield "the prepared statement gets a generic plan, which is made without its values"
     if unused := sorted(plan_work.indexes(theirs) - plan_work.indexes(ours)):
-        yield f"the plan does not use the index {listed(unused[:3])}"
+        instead = plan_work.gained(theirs, ours)
+        yield f"the plan does not use the index {listed(unused[:3])}" + (
+            f", and has {instead}" if instead else ""
+        )
     if found := _excess(fast, slow, plan_work.workers):
         yield f"it ran with {counted(int(found[1]), 'parallel worker')}, against {found[0]}"
     if plans.difference(theirs, ours):
@@ -163,17 +196,31 @@ def _in_waits(slow: Side, fast: Side) -> Iterator[str]:
 
 
 def function_changes(first: Side, second: Side) -> list[tuple[str, float, float]]:
-    """Each function's own seconds in one execution of each side, the largest change first."""
+    """Each function's own seconds in one execution of each side, those that grew most first."""
     sides = [(side.functions, side.seconds_a_sample) for side in (first, second)]
     if not all(counts for counts, _ in sides):
         return []
     (a, a_s), (b, b_s) = sides
     rows = [(name, a[name] * a_s, b[name] * b_s) for name in a | b if name != "[unknown]"]
-    return sorted(rows, key=lambda row: -abs(row[1] - row[2]))
+    return sorted(rows, key=lambda row: row[1] - row[2])
+
+
+def _in_instructions(slow: Side, fast: Side) -> Iterator[str]:
+    ours, theirs = slow.instructions, fast.instructions
+    if not (ours and theirs):
+        return
+    more = ours["total"] - theirs["total"]
+    if more <= theirs["total"] * max(LEAST_INSTRUCTIONS, 0.1 * (slow.seconds / fast.seconds - 1)):
+        return
+    said = f"it executes {units.percent(more / theirs['total'])} more instructions"
+    grown = {name: n - theirs["functions"].get(name, 0) for name, n in ours["functions"].items()}
+    if grown and (most := grown[name := max(grown, key=grown.__getitem__)]) > LEAST_SHARE * more:
+        said += f", {min(most / more, 1):.0%} of them in the function {slow.function_name(name)}"
+    yield said
 
 
 def _in_profile(slow: Side, fast: Side) -> Iterator[str]:
-    changes = function_changes(slow, fast)
+    changes = [(name, ours, theirs) for name, theirs, ours in function_changes(fast, slow)]
     # Another build may have the same work under another name, or inlined.
     gone_s = max((theirs for _, ours, theirs in changes if not ours), default=0)
     for name, ours, theirs in changes[:3]:
@@ -182,7 +229,7 @@ def _in_profile(slow: Side, fast: Side) -> Iterator[str]:
             other = (
                 f"against {units.duration(theirs)}" if theirs else f"and is not seen on {fast.name}"
             )
-            yield f"the function {name} took {units.duration(ours)}, {other}"
+            yield f"the function {slow.function_name(name)} took {units.duration(ours)}, {other}"
 
 
 def luck(first: Side, second: Side) -> str:

@@ -19,12 +19,13 @@ _KINDS = {
     DIFFERENT_ROWS: "with different rows",
     "timed out": "timed out",
     "slower": "slower",
+    UNDECIDED: UNDECIDED,
     "faster": "faster",
     "inconclusive": "inconclusive",
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Comparison:
     """One query on an arm, against its baseline. `ratio` is of their times."""
 
@@ -40,6 +41,8 @@ class Comparison:
     recall: float | None = None
     # The baseline's and the arm's.
     times: tuple[Value, ...] = ()
+    # Why its times may not be those of a real server, which leaves it undecided.
+    doubt: str = ""
 
     @property
     def fault(self) -> str:
@@ -53,14 +56,14 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        return self.fault or self.ratio.verdict(self.margin)
+        return self.fault or (UNDECIDED if self.doubt else self.ratio.verdict(self.margin))
 
     @property
     def gate(self) -> str:
         """Only what is shown to be within the margin, or faster, has passed."""
         if self.fault or (self.ratio.differs and self.ratio.mean > 1 + self.margin):
             return REGRESSION
-        return PASSED if self.ratio.high <= 1 + self.margin else UNDECIDED
+        return PASSED if self.ratio.high <= 1 + self.margin and not self.doubt else UNDECIDED
 
     @property
     def is_regression(self) -> bool:
@@ -85,6 +88,8 @@ class Comparison:
             parts.append(f"{self.arm} and {self.baseline} gave different rows")
         if self.ratio.cell.at_least and self.ratio.cell.at_most:
             parts = [f"it timed out on both {self.baseline} and {self.arm}"]
+        elif self.doubt and not parts:
+            parts.append(f"undecided, as {self.doubt}")
         elif self.ratio and self.rows != DIFFERENT_ROWS:
             parts.append(f"against {self.baseline}, {self.arm} is {self.ratio.change(self.margin)}")
             if self.recall is not None:

@@ -7,14 +7,10 @@ from statistics import median
 from typing import NamedTuple
 
 from pgstudy.analysis import plans, units
-from pgstudy.analysis.plans import Plan
+from pgstudy.analysis.plans import Plan, nodes
 from pgstudy.words import counted, listed
 
 PAGE_BYTES = 8192
-
-
-def nodes(plan: Plan) -> list[Plan]:
-    return [node for _, node in plans.walk(plan["Plan"])]
 
 
 def sorted_on_disk(plan: Plan) -> float:
@@ -65,15 +61,20 @@ def rows_handled(plan: Plan) -> float:
     return sum(map(rows_of, nodes(plan)))
 
 
-def replacement(before: Plan, after: Plan) -> str:
-    """The nodes that one plan has in place of the other's."""
+def gained(before: Plan, after: Plan) -> str:
+    """The first few nodes that only the second plan has, or nothing."""
     lines = plans.difference(before, after).splitlines()
     new, old = ([line[1:].strip() for line in lines if line[0] == sign] for sign in "+-")
-    new, old = [n for n in new if n not in old], [n for n in old if n not in new]
-    gained, lost = (listed(list(dict.fromkeys(names))[:3]) for names in (new, old))
+    names = list(dict.fromkeys(name for name in new if name not in old))
+    return listed(names[:3]) if names else ""
+
+
+def replacement(before: Plan, after: Plan) -> str:
+    """The nodes that one plan has in place of the other's."""
+    new, old = gained(before, after), gained(after, before)
     if new and old:
-        return f"{gained}, in place of {lost}"
-    return f"{gained} too" if new else f"done away with {lost}" if old else "another order"
+        return f"{new}, in place of {old}"
+    return f"{new} too" if new else f"done away with {old}" if old else "another order"
 
 
 class Node(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-__all__ = ["difference", "text", "verdict"]
+__all__ = ["difference", "nodes", "shape", "text", "verdict"]
 
 Plan = Mapping[str, Any]
 _STRATEGIES = {"Hashed": "Hash", "Sorted": "Group", "Mixed": "Mixed"}
@@ -33,6 +33,10 @@ def walk(node: Plan, depth: int = 0) -> Iterator[tuple[str, Plan]]:
     yield "  " * depth + describe(node), node
     for child in node.get("Plans", ()):
         yield from walk(child, depth + 1)
+
+
+def nodes(plan: Plan) -> list[Plan]:
+    return [node for _, node in walk(plan["Plan"])]
 
 
 def shape(plan: Plan) -> list[str]:

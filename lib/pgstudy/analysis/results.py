@@ -4,9 +4,10 @@ import json
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+import duckdb
 import numpy as np
 import pandas as pd
 
@@ -15,7 +16,7 @@ from pgstudy.analysis.cell import TIMED_OUT, Point, combined
 from pgstudy.analysis.grid import Key
 from pgstudy.analysis.values import Value
 from pgstudy.errors import InputError, suggest
-from pgstudy.store import runs
+from pgstudy.store import runs, schema
 from pgstudy.store.database import Store
 from pgstudy.store.runs import Run
 
@@ -38,6 +39,19 @@ def _matches(frame: pd.DataFrame, wanted: Mapping[str, Any]) -> Any:
     return chosen
 
 
+@cache
+def _no_rows(table: str) -> pd.DataFrame:
+    """For an experiment without arms, which spares opening the store."""
+    columns = [
+        f'NULL::{kind.split()[0]} AS "{name}"' for name, kind in schema.TABLES[table].items()
+    ]
+    return (
+        duckdb.sql(f"SELECT {', '.join(columns)} LIMIT 0")
+        .df()
+        .drop(columns=["run_id", "experiment"])
+    )
+
+
 class Results:
     """What `study.measure` leaves in place of the measuring function.
 
@@ -52,8 +66,10 @@ class Results:
         axes: Mapping[str, Collection[Any]],
         *,
         survey: bool = False,
+        is_empty: bool = False,
     ) -> None:
         """`axes` has the names that each axis could have in some run of the study."""
+        self._is_empty = is_empty
         self.name = name
         self.possible = {axis: frozenset(names) for axis, names in axes.items()}
         self.is_survey = survey
@@ -63,8 +79,19 @@ class Results:
 
     def _read(self, table: str, order: str) -> pd.DataFrame:
         """The table's rows, with a column for each axis, in the order of the grid."""
+        rows = _no_rows(table) if self._is_empty else self._stored(table, order)
+        arms = _parsed(rows["arm"])
+        # A stored run may have axes that the notebook has renamed since. They keep their order.
+        if arms and len(arms[0]) == len(self.axes) and arms[0].keys() != set(self.axes):
+            arms = [dict(zip(self.axes, arm.values(), strict=True)) for arm in arms]
+        axes = pd.DataFrame(arms, columns=self.axes, index=rows.index)
+        rows = rows.rename(columns={"version": "release"}).assign(arm_key=rows["arm"])
+        rows = rows.drop(columns={"arm"} & set(self.axes))
+        return axes.drop(columns=rows.columns, errors="ignore").join(rows)
+
+    def _stored(self, table: str, order: str) -> pd.DataFrame:
         with self._store.reading() as database:
-            rows = database.execute(
+            return database.execute(
                 f"""SELECT t.* EXCLUDE (run_id, experiment) FROM {self._run.public_rows(table)} t
                     LEFT JOIN (SELECT unnest(list) AS arm, generate_subscripts(list, 1) AS place
                                FROM (SELECT from_json(arms, '["VARCHAR"]') AS list
@@ -74,14 +101,6 @@ class Results:
                     WHERE run_id = $1 AND experiment = $2 ORDER BY place, {order}""",
                 [self._run.run_id, self.name],
             ).df()
-        arms = _parsed(rows["arm"])
-        # A stored run may have axes that the notebook has renamed since. They keep their order.
-        if arms and len(arms[0]) == len(self.axes) and arms[0].keys() != set(self.axes):
-            arms = [dict(zip(self.axes, arm.values(), strict=True)) for arm in arms]
-        axes = pd.DataFrame(arms, columns=self.axes, index=rows.index)
-        rows = rows.rename(columns={"version": "release"}).assign(arm_key=rows["arm"])
-        rows = rows.drop(columns={"arm"} & set(self.axes))
-        return axes.drop(columns=rows.columns, errors="ignore").join(rows)
 
     @cached_property
     def _samples(self) -> pd.DataFrame:

@@ -8,11 +8,22 @@ import psutil
 
 from pgstudy import workbench
 from pgstudy.errors import StudyError
-from pgstudy.host import cache, counters, machine, machine_lock, profiler, programs
+from pgstudy.host import (
+    cache,
+    counters,
+    instructions,
+    machine,
+    machine_lock,
+    network,
+    profiler,
+    programs,
+)
 from pgstudy.postgres import releases
+from pgstudy.postgres.source import build_tools
 from pgstudy.present import to_text
 from pgstudy.store import runs
 from pgstudy.store.database import Store
+from pgstudy.words import listed
 
 # What the largest quick preset needs.
 ENOUGH_DISK_GB = 12
@@ -120,9 +131,28 @@ def _evidence() -> Iterator[Finding]:
             f"The system {'counts' if name in counted else 'does not count'} {what} per process.",
             "Samples will lack it. Use Linux with task accounting in its kernel.",
         )
+    is_isolated = bool(network.isolation())
+    yield Finding(
+        is_isolated, "Throwaway servers get no network." if is_isolated else network.NOT_POSSIBLE
+    )
     obstacle = profiler.obstacle()
     can = "can't" if obstacle else "can"
     yield Finding(not obstacle, f"perf {can} profile the servers.", obstacle or "")
+
+
+def _building() -> Iterator[Finding]:
+    missing = build_tools.lacking()
+    yield Finding(
+        not missing,
+        f"Building from source lacks {listed(missing)}." if missing else "Sources can be built.",
+        build_tools.REMEDY,
+    )
+    counter = instructions.counter()
+    yield Finding(
+        bool(counter),
+        f"Instructions are counted by {counter}." if counter else "Instructions can't be counted.",
+        "There are no hardware counters for perf. Install valgrind.",
+    )
 
 
 def _software() -> Iterator[Finding]:
@@ -138,6 +168,7 @@ def examine() -> None:
         _processor,
         _load,
         _evidence,
+        _building,
         _software,
     )
     for check in checks:

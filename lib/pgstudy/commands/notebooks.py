@@ -145,7 +145,10 @@ def _execute(notebook: Path, parameters: dict[str, Any]) -> tuple[Any, CheckFail
 
 
 def _as_ours(error: Any, notebook: Path) -> StudyError:
-    if error.ename == InputError.__name__:
+    if error.ename in [
+        InputError.__name__,
+        *(kind.__name__ for kind in InputError.__subclasses__()),
+    ]:
         return InputError(error.evalue)
     if error.ename in [RunError.__name__, *(kind.__name__ for kind in RunError.__subclasses__())]:
         return RunError(error.evalue)

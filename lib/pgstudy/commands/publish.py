@@ -8,9 +8,12 @@ from pathlib import Path
 
 from pgstudy import workbench
 from pgstudy.errors import InputError
+from pgstudy.privacy import withheld_in
+from pgstudy.progress import say
 from pgstudy.store import runs, transfer
 from pgstudy.store.database import Store
 from pgstudy.store.runs import Run
+from pgstudy.words import listed
 
 COMPRESS_OVER_BYTES = 20_000
 
@@ -43,6 +46,11 @@ def publish(
         files = drafts.for_site(to, article, run, downloads)
     # Generators skip hidden files.
     _write(files, out, out / f".pgstudy/{drafts.slug(run)}-{to}.json", overwrite)
+    if withheld := withheld_in(run.public_parameters):
+        say(
+            f"Withheld, so that readers can't repeat the run: {listed(withheld)}. To share that, "
+            "attach it yourself, or run again with `-p share_data true`."
+        )
     return out / next(iter(files))
 
 

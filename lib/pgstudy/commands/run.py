@@ -20,8 +20,9 @@ def run(
     study: str, preset: str | None, file: Path | None, pairs: Sequence[tuple[str, str]]
 ) -> None:
     notebook = workbench.notebook(study)
-    declaration = Declaration.of_notebook(notebook)
-    given = (files.read(file) if file else {}) | _typed(declaration, pairs)
+    in_file = files.read(file) if file else {}
+    declaration = Declaration.of_notebook(workbench.suiting(notebook, in_file))
+    given = in_file | _typed(declaration, pairs)
     presets = workbench.presets(notebook, notebook.stem)
     if declaration.study and not presets:
         presets = workbench.presets(notebook, declaration.study)

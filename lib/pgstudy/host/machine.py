@@ -69,9 +69,13 @@ def free_memory_mb() -> float:
         if not chosen.isdecimal():
             raise InputError("PGSTUDY_MEMORY_MB must be a whole number of megabytes.")
         return int(chosen)
+    return MEMORY_SHARE * min(psutil.virtual_memory().available / 1e6, total_memory_mb())
+
+
+def total_memory_mb() -> float:
     container = _read("/sys/fs/cgroup/memory.max") or ""
-    limits = [psutil.virtual_memory().available, *([int(container)] if container.isdigit() else [])]
-    return MEMORY_SHARE * min(limits) / 1e6
+    limits = [psutil.virtual_memory().total, *([int(container)] if container.isdigit() else [])]
+    return min(limits) / 1e6
 
 
 def libraries() -> dict[str, str]:

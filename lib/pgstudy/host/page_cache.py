@@ -19,6 +19,9 @@ COLD_BELOW = 0.01
 # The kernel takes milliseconds to drop a file this large, which other threads can wait for.
 _SLOW_TO_EVICT_BYTES = 4 << 20
 
+# Past this many, one flush of the whole file system is quicker than one for each.
+_MANY_FILES = 8
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
@@ -47,7 +50,12 @@ def _resident_pages(descriptor: int, size: int) -> int:
 
 
 def flush(files: Iterable[str | Path]) -> None:
-    for path in files:
+    paths = list(files)
+    if len(paths) > _MANY_FILES and hasattr(_libc, "syncfs"):
+        with _opened(paths[0]) as descriptor:
+            _libc.syncfs(descriptor)
+        return
+    for path in paths:
         with _opened(path) as descriptor:
             os.fsync(descriptor)
 

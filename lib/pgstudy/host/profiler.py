@@ -32,13 +32,13 @@ REFUSED = (
 )
 
 
-def _perf() -> str | None:
+def perf_program() -> str | None:
     return shutil.which("perf") or shutil.which("perf", path=sysconfig.get_path("scripts"))
 
 
 def _record(file: Path, mode: Sequence[str]) -> list[str | Path]:
     quiet = ["-q", "--no-buildid", "--no-buildid-cache", "--no-bpf-event"]
-    return [_perf() or "perf", "record", *quiet, "-F", str(RATE_HZ), "-o", file, *mode]
+    return [perf_program() or "perf", "record", *quiet, "-F", str(RATE_HZ), "-o", file, *mode]
 
 
 @cache
@@ -56,7 +56,7 @@ def _mode() -> Sequence[str] | None:
 
 def obstacle() -> str | None:
     """Why there can be no profile, with the remedy."""
-    return MISSING if not _perf() else None if _mode() else REFUSED
+    return MISSING if not perf_program() else None if _mode() else REFUSED
 
 
 @contextmanager
@@ -78,7 +78,15 @@ def sampling(pids: Sequence[int]) -> Iterator[Counter[str]]:
             yield stacks
             perf.communicate()
         if not perf.returncode:
-            script = [_perf() or "perf", "script", "-i", str(file), "--no-inline", "-F", "ip,sym"]
+            script = [
+                perf_program() or "perf",
+                "script",
+                "-i",
+                str(file),
+                "--no-inline",
+                "-F",
+                "ip,sym",
+            ]
             done = subprocess.run(script, capture_output=True, encoding="utf-8", errors="replace")
             stacks.update(_folded(done.stdout))
 

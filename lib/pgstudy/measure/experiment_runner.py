@@ -38,10 +38,9 @@ class ExperimentRunner:
 
     def _store_run(self) -> None:
         """Not before the first experiment, so that refused input leaves no run behind."""
-        if not self._begun:
-            self._store.write(run_start.first_changes(self._run, here=not self._scheduler))
-            if not self._resumed:
-                run_start.keep_notebook(self._run)
+        self._store.write(run_start.first_changes(self._run, here=not self._scheduler))
+        if not (self._begun or self._resumed):
+            run_start.keep_notebook(self._run)
 
     def adopt(self, source: Run, experiments: list[str]) -> None:
         """Take these over from an earlier run, as they have not changed."""

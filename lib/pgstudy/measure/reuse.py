@@ -18,7 +18,8 @@ def earlier_like(store: Store, run: Run) -> Run | None:
 
     def places(each: Run) -> dict[str, str]:
         own = (ANSWER_KEY_LABEL, workbench.NOTEBOOK_LABEL)
-        return {label: at for label, at in each.locations.items() if label not in own}
+        added = [label for label, build in each.builds.items() if "names" in build]
+        return {label: at for label, at in each.locations.items() if label not in {*own, *added}}
 
     stored = run.as_change().rows["runs"][0]["parameters"]
     query = """SELECT run_id FROM runs JOIN machines USING (run_id)

@@ -12,7 +12,7 @@ from typing import Any
 from pgstudy.errors import ServerCrashed, StatementFailed
 from pgstudy.server import evidence
 from pgstudy.server.sample import Slice
-from pgstudy.server.work import Paced, TimedOut, Work
+from pgstudy.server.work import Paced, Stream, TimedOut, Work
 
 # Of the time that an arm is measured for. It is one execution at least.
 WARM_UP_SHARE = 0.1
@@ -56,6 +56,8 @@ class Step:
                 for work in paced:
                     stack.callback(work.close)
                 EqualTimes(self, paced[0]).run()
+            elif isinstance(stream := self.works[0], Stream):
+                OnceThrough(self, stream).run()
             else:
                 EqualCounts(self, seconds).run()
             for each in list(self.going):
@@ -202,6 +204,20 @@ class EqualCounts:
             if spent >= self._seconds * WARM_UP_SHARE and fitting <= 4 * count:
                 return fitting
             count = min(fitting, 20 * count)
+
+
+class OnceThrough:
+    """Turns through a stream, from its beginning to its end, with no warm-up."""
+
+    def __init__(self, step: Step, first: Stream) -> None:
+        self._step, self._counts = step, first.slices()
+
+    def run(self) -> None:
+        self._step.begin_evidence()
+        for count in self._counts:
+            self._step.round(methodcaller("run", count))
+        for work in self._step.going:
+            work.sample.seconds = _mean(work.sample.slices)
 
 
 class EqualTimes:

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from pgstudy import workbench
-from pgstudy.errors import InputError
+from pgstudy.errors import BuildFailed, InputError
 from pgstudy.host import cache, machine, machine_lock, programs
 from pgstudy.measure.trial import ANSWER_KEY_LABEL
 from pgstudy.parameters.declaration import Declaration
@@ -22,9 +24,10 @@ from pgstudy.store import runs
 from pgstudy.store.database import Store
 from pgstudy.store.journal import Change
 from pgstudy.store.runs import Run
+from pgstudy.types import Version
 
 
-def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Run:
+def begin(store: Store, study: str, declaration: Declaration, values: Mapping[str, Any]) -> Run:
     """Check the parameters, and find the builds and servers that they name."""
     folders = [
         workbench.root(),
@@ -32,12 +35,15 @@ def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Ru
     ]
     share_data = declaration.check({"share_data": values["share_data"]}, None)["share_data"]
     labeller = Labeller(folders, share_data=share_data)
+    taken, builds, locations = _from_earlier_run(store, declaration, values)
+    labeller.private |= locations
+    own = declaration.check({n: value for n, value in values.items() if n not in taken}, labeller)
     run = Run(
         run_id=os.environ.pop(workbench.RUN_ID_VARIABLE, "") or runs.new_id(),
         study=study,
         started_at=runs.now(),
-        parameters=declaration.check(values, labeller),
-        builds={},
+        parameters={name: (taken | own)[name] for name in values},
+        builds=builds,
         locations=labeller.versions | labeller.servers | labeller.files | labeller.private,
     )
     run.locations[ANSWER_KEY_LABEL] = secrets.token_hex(16)
@@ -60,6 +66,38 @@ def begin(study: str, declaration: Declaration, values: Mapping[str, Any]) -> Ru
     return run
 
 
+def _from_earlier_run(
+    store: Store, declaration: Declaration, values: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+    """The parameters that this run takes over, with their builds and their locations."""
+    if not (asked := declaration.taken_from(values)):
+        return {}, {}, {}
+    name, mark = asked
+    earlier = runs.find(store, str(values[name]), mark.study)
+    if earlier.imported or earlier.public_parameters != earlier.parameters:
+        raise InputError(
+            f"Run {earlier.run_id} lacks its private values here. Give its parameter file with -f."
+        )
+    taken = {key: value for key, value in earlier.parameters.items() if key in mark.parameters}
+    return taken | {name: earlier.run_id}, earlier.builds, earlier.locations
+
+
+def add_version(run: Run, name: str, wanted: str | Mapping[str, Any]) -> str | None:
+    """Its label, or None if it doesn't build. It is stored with the next experiment."""
+    if isinstance(wanted, Mapping):  # whose source may be a label of the run
+        wanted = {**wanted, "source": run.locations.get(wanted["source"], wanted["source"])}
+    labeller = Labeller()
+    try:
+        label: str = TypeAdapter(Version).validate_python(wanted, context=labeller)
+    except BuildFailed as error:
+        say(str(error))
+        return None
+    run.locations[label] = location = labeller.versions[label]
+    names = [*run.builds.get(label, {}).get("names", ()), name]
+    run.builds[label] = Build.at(location).describe() | {"names": names}
+    return label
+
+
 def install(store: Store, run: Run, *, here: bool) -> None:
     """Install the run's releases, and note how each was built."""
     wanted = {
@@ -74,11 +112,15 @@ def install(store: Store, run: Run, *, here: bool) -> None:
         with machine_lock.held(f"run {run.run_id} to install its releases"):
             for release in sorted(missing, key=release_key):
                 releases.bin_folder(release)
-    run.builds |= {label: Build.at(release).describe() for label, release in wanted.items()}
+    for label, release in wanted.items():
+        run.builds[label] |= Build.at(release).describe()
 
 
 def first_changes(run: Run, *, here: bool) -> list[Change]:
-    """What puts a new run in the store. `here` is False if other machines measure."""
+    """What puts a run in the store, with its builds so far.
+
+    `here` is False if other machines measure.
+    """
     key = {"run_id": run.run_id}
     located = [
         key | {"label": label, "location": location}

@@ -67,8 +67,12 @@ class Trial:
         settings: Settings | None = None,
         cache: Cache = "warm",
         extensions: Sequence[str] = (),
+        yielding: Collection[str] = (),
     ) -> Iterator[Postgres]:
-        """A new server on the fixture, with its files out of the page cache or in it."""
+        """A new server on the fixture, with its files out of the page cache or in it.
+
+        Its settings win over those of a database or a role, but for the `yielding` ones.
+        """
         if cache == "cold" and not self.can_be_cold:
             self.skip(NOT_COLD)
         build = self.build(version, extensions)
@@ -76,7 +80,11 @@ class Trial:
         fixture = fixture or Fixture()
         fixture = replace(fixture, settings=self.revealed(fixture.settings))
         with self._workspace.fresh_copy(fixture, build) as copy:
-            cluster = Cluster(build, copy.folder, self.revealed(settings or {}))
+            build = self._workspace.laid_out(build, self.block)
+            cluster = Cluster(
+                build, copy.folder, self.revealed(settings or {}), has_network=fixture.network
+            )
+            cluster.yielding = set(yielding)
             try:
                 cache_state = start_with(cluster, cache, copy.files)
                 pg = Postgres(

@@ -1,5 +1,6 @@
 """What trials share on one machine while it is theirs: builds and working copies."""
 
+import secrets
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,8 @@ from pgstudy.postgres import extensions
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.fixtures import CachedFixture, Fixture
-from pgstudy.postgres.versions import RELEASE
+from pgstudy.postgres.source import layouts
+from pgstudy.postgres.versions import RELEASE, release_key
 from pgstudy.postgres.working_copy import WorkingCopy
 from pgstudy.privacy import SECRET
 from pgstudy.server.postgres import Postgres
@@ -29,6 +31,7 @@ class Workspace:
         self._in_use: list[WorkingCopy] = []
         self._seconds_on_recipes = 0.0
         self._remembered: dict[Hashable, Any] = {}
+        self._layouts: dict[str, tuple[int, Build]] = {}
 
     @property
     def can_evict(self) -> bool:
@@ -72,10 +75,33 @@ class Workspace:
         self._builds[version] = build, _changed_at(build)
         return build
 
+    def laid_out(self, build: Build, block: int) -> Build:
+        """A build from source is linked anew for each block. All arms get the same order."""
+        if not build.objects:
+            return build
+        if self._layouts.get(build.label, (None,))[0] != block:
+            root = self.once(
+                ("layout", build.label), lambda: self._resources.enter_context(cache.scratch())
+            )
+            seed = self.once(("order", block), secrets.token_hex)
+            self._layouts[build.label] = block, layouts.linked_anew(build, seed, root)
+        return self._layouts[build.label][1]
+
+    def _loader_for(self, build: Build) -> Build:
+        """Builds from source that share a data format share the load of the run's first one."""
+        if not build.origin:
+            return build
+        labels = (label for label, at in self.locations.items() if at.endswith("/bin"))
+        return next(
+            other
+            for other in map(self.build, filter(release_key, labels))
+            if other.origin.get("data_format") == build.origin["data_format"]
+        )
+
     @contextmanager
     def fresh_copy(self, fixture: Fixture, build: Build) -> Iterator[WorkingCopy]:
         """A copy whose data directory equals the fixture."""
-        source = CachedFixture(fixture, build)
+        source = CachedFixture(fixture, build, self._loader_for(build))
         copies = self._copies.setdefault(source.folder, [])
 
         def follow_recipe(fixture: Fixture, cluster: Cluster) -> None:
@@ -93,6 +119,7 @@ class Workspace:
         if copy is None:
             folder = self._resources.enter_context(cache.scratch())
             copies.append(copy := WorkingCopy(source, folder, follow_recipe))
+            self._resources.callback(copy.put_aside)
         copy.reset()
         self._in_use.append(copy)
         try:

@@ -128,6 +128,14 @@ class Declaration:
         marks = getattr(self.fields[name][0], "__metadata__", ())
         return any(isinstance(m, types.UnusedWith) and values.get(m.parameter) for m in marks)
 
+    def taken_from(self, values: Mapping[str, Any]) -> tuple[str, types.TakesFrom] | None:
+        """The parameter that names an earlier run, if one does, and what that run gives."""
+        for name, (kind, _) in self.fields.items():
+            for mark in getattr(kind, "__metadata__", ()):
+                if isinstance(mark, types.TakesFrom) and values.get(name):
+                    return name, mark
+        return None
+
     def choices(self) -> set[str]:
         """Every name that a parameter's type offers, and so that some run could have as an arm."""
         return {name for kind, _ in self.fields.values() for name in _literals(kind)}

@@ -11,8 +11,10 @@ from pgstudy.errors import InputError
 from pgstudy.parameters import setup
 from pgstudy.postgres import extensions, releases, setup_files
 from pgstudy.postgres.builds import Build
+from pgstudy.postgres.source import compiling, repository
+from pgstudy.postgres.source.recipe import Recipe
 from pgstudy.postgres.versions import RELEASE
-from pgstudy.privacy import PRIVATE, PRIVATE_LABEL, SECRET, is_public, is_secret
+from pgstudy.privacy import PRIVATE, PRIVATE_LABEL, SECRET, holds_password, is_public, is_secret
 from pgstudy.words import counted
 
 SHARED_TEXT_BYTES = 1 << 20
@@ -32,7 +34,34 @@ class Checker:
         if RELEASE.fullmatch(wanted):
             releases.resolve(wanted)
             return wanted
+        if wanted.startswith("{"):
+            with compiling.prepared(recipe := self.recipe(wanted)):  # so that its patches apply
+                return recipe.model_dump_json()
         return str(Build.at(str(self.path(wanted))).bin)
+
+    def checkout(self, source: str) -> str:
+        if repository.is_url(source):
+            if holds_password(source) or re.match(r"https?://[^/]*@", source):
+                raise InputError("A source's URL holds a password or a token. Let git supply it.")
+            return source
+        if not (folder := self.path(source)).is_dir():
+            raise InputError(f"There is no source folder at {folder}. Check the path.")
+        return str(folder.resolve())
+
+    def patches(self, names: Sequence[str]) -> list[str]:
+        """A name may be a glob, such as v2-*.patch."""
+        found = []
+        for path in map(self.path, names):
+            if not (files := [str(path)] if path.is_file() else sorted(glob.glob(str(path)))):  # noqa: PTH207
+                raise InputError(f"There is no patch at {path}. Check the path.")
+            found += [file for file in files if not file.endswith("0000-cover-letter.patch")]
+        return found
+
+    def recipe(self, text: str) -> Recipe:
+        recipe = Recipe.model_validate_json(text)
+        recipe.source = Checker.checkout(self, recipe.source)
+        recipe.patches = self.patches(recipe.patches)
+        return recipe
 
     def server(self, server: str) -> str:
         from pgstudy.postgres import user_servers
@@ -50,6 +79,11 @@ class Checker:
 
     def setup_sql(self, sql: str) -> Any:
         return sql
+
+    def private_file(self, name: str) -> str:
+        if not (path := self.path(name)).is_file():
+            raise InputError(f"There is no file at {path}. Check the path.")
+        return str(path)
 
     def values(self, rows: list[Any]) -> Any:
         return rows
@@ -97,9 +131,15 @@ class Labeller(Checker):
         if RELEASE.fullmatch(wanted):
             self.versions[wanted] = releases.resolve(wanted)
             return wanted
-        build = Build.at(str(self.path(wanted)))
+        is_recipe = wanted.startswith("{")
+        build = (
+            compiling.built(self.recipe(wanted)) if is_recipe else Build.at(str(self.path(wanted)))
+        )
         self.versions.setdefault(build.label, str(build.bin))
         return build.label
+
+    def checkout(self, source: str) -> str:
+        return _numbered(self.private, "source", super().checkout(source))
 
     def server(self, server: str) -> str:
         return _numbered(self.servers, "server", super().server(server))
@@ -125,6 +165,12 @@ class Labeller(Checker):
         described = {"sql": sql, "digest": digest}
         self.private[setup.label_of(described)] = str(self._folders[-1])
         return described
+
+    def private_file(self, name: str) -> str:
+        path = Path(super().private_file(name))
+        label = f"{path.name}, kept private, digest {setup_files.digest_of([path])}"
+        self.private[label] = str(path)
+        return label
 
     def values(self, rows: list[Any]) -> Any:
         if self._share_data:

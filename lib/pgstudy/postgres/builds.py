@@ -1,9 +1,10 @@
 """A build: one set of PostgreSQL programs, from conda-forge or from the user's bin folder."""
 
 import hashlib
+import json
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ from pgstudy.errors import InputError, RunError
 from pgstudy.host import programs
 from pgstudy.postgres import releases
 from pgstudy.postgres.versions import RELEASE, major
+
+# Beside the bin folder of a build from source: what it was made of, and its object files.
+ORIGIN, OBJECTS = "origin.json", "objects"
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Build:
     label: str
     # The libraries of the extensions that were added to it.
     added_modules: tuple[str, ...] = ()
+    # Of a build from source: its commit, patches and compiler, and the files to link it anew.
+    origin: dict[str, Any] = field(default_factory=dict, compare=False)
+    objects: Path | None = None
 
     @classmethod
     def at(cls, location: str) -> "Build":
@@ -41,6 +48,13 @@ class Build:
             release = re.findall(r"\(PostgreSQL\) (\d[\w.]*)", banner)[0]
         except (OSError, RunError, IndexError) as error:
             raise InputError(f"The `postgres` in {folder} gives no version: {error}") from None
+        if (folder.parent / ORIGIN).is_file():
+            origin, objects = (
+                json.loads((folder.parent / ORIGIN).read_bytes()),
+                folder.parent / OBJECTS,
+            )
+            label = f"{release}-{origin['key'][:6]}"
+            return cls(folder, release, label, (), origin, objects if objects.is_dir() else None)
         unlabelled, digest = cls(folder, release, release), hashlib.sha256()
         modules = unlabelled.files_in("--pkglibdir", "*.so")
         for file in [folder / "postgres", *folder.glob("pgbench"), *modules]:
@@ -94,6 +108,8 @@ class Build:
             "release": self.label,
             "source": "conda-forge" if self.label == self.release else "own build",
         }
+        if self.origin:
+            described |= {"source": "built from source", "origin": self.origin}
         try:
             configure = shlex.split(self.run("pg_config", "--configure"))
             flags = self.run("pg_config", "--cflags").split()

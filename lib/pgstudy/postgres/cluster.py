@@ -1,4 +1,4 @@
-"""A throwaway cluster: init, start, stop. It listens on a private socket only."""
+"""A throwaway cluster: init, start, stop. It has a private socket, and no network."""
 
 import re
 import secrets
@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 
 from pgstudy.errors import InputError, RunError, StudyError, TrialSkipped, disk_full
-from pgstudy.host import cache, programs
+from pgstudy.host import cache, network, programs
 from pgstudy.postgres import connections
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.settings import Settings, checked, portable_settings
@@ -43,13 +43,23 @@ _REJECTED_SETTING = re.compile(r'parameter "|invalid value for|could not access 
 class Cluster:
     """The data directory `folder/data`, with the server's log beside it."""
 
-    def __init__(self, build: Build, folder: Path, settings: Settings | None = None) -> None:
+    def __init__(
+        self,
+        build: Build,
+        folder: Path,
+        settings: Settings | None = None,
+        *,
+        has_network: bool = False,
+    ) -> None:
+        self.has_network = has_network
         self.build = build
         self.data = folder / "data"
         self.log = folder / "server.log"
         self.settings = portable_settings(BASE_SETTINGS, build.major)[0] | checked(settings or {})
         # Those that each session sets again, as ALTER DATABASE or ALTER ROLE would outrank them.
         self.session_settings: dict[str, str] = {}
+        # Those that give way to them, as the settings of a configuration file do.
+        self.yielding: set[str] = set()
         self.socket_folder = Path()
         self._chosen_database = self.data / "pgstudy.database"
         self.process: subprocess.Popen[bytes] | None = None
@@ -136,6 +146,7 @@ class Cluster:
                     remove=[self.socket_folder],
                     stdout=log,
                     stderr=log,
+                    preexec_fn=None if self.has_network else network.isolation(),
                     **programs.as_server_user(),
                 )
             )
@@ -180,8 +191,8 @@ class Cluster:
             self.process = None
             self._running.close()
 
-    def connect(self, database: str | None = None) -> connections.Connection:
-        address = self.address | {"dbname": database or self.database}
+    def connect(self, database: str | None = None, role: str = "") -> connections.Connection:
+        address = self.address | {"dbname": database or self.database, "user": role or SUPERUSER}
         with connections.without_libpq_environment():
             return connections.connect(**address, client_encoding="UTF8")
 

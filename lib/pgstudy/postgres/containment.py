@@ -45,7 +45,7 @@ def stays_inside(name: str, value: str, build: Build, allow: Collection[str] = (
     if name in allow or name in HARMLESS_TEXT_SETTINGS:
         return True
     if name in _PRELOADING:
-        return set(_libraries_in(value)) <= trusted
+        return set(_libraries_in(value)) <= trusted & {*build.modules, *allow}
     if name in _SWITCHES_TO_OUTSIDE:
         archives = name == "archive_mode" and {"archive_command", "archive_library"} & {*allow}
         return bool(archives) or value.lower() in ("off", "false", "no", "0")
@@ -55,6 +55,10 @@ def stays_inside(name: str, value: str, build: Build, allow: Collection[str] = (
     if name in build.setting_types:
         return build.setting_types[name] != "STRING"
     return bool(re.fullmatch(r"[\w.+-]+", value))  # a developer's option, or else a typo
+
+
+def has_module_for(name: str, build: Build) -> bool:
+    return _module_of(name) not in _HARMLESS_MODULES or _module_of(name) in build.modules
 
 
 def note_on(left_out: Iterable[str]) -> str:
@@ -82,7 +86,7 @@ def contained(
     for name in list(kept):
         module = _module_of(name)
         loaded = [each for key in _PRELOADING for each in _libraries_in(kept.get(key, ""))]
-        if module in _HARMLESS_MODULES and module not in build.modules:
+        if not has_module_for(name, build):
             raise InputError(
                 f"The setting {name} is for the module {module}, which PostgreSQL {build.label} "
                 "lacks here. Name it under the arm's `extensions`, or leave the setting out."

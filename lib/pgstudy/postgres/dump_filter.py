@@ -4,18 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from pgstudy.postgres import lexer
+from pgstudy.postgres import lexer, roles
 
 CHUNK_BYTES = 1 << 20
 LEFT_OUT = "pgstudy left out "
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s;"]+)'
 # These name what exists only where the dump was made, or would reach outside the cluster.
 _SKIPPED = {
-    "owners, roles and grants (queries run as a superuser)": (
-        rf"ALTER .* OWNER TO {_NAME};\s*$|GRANT |REVOKE |ALTER DEFAULT PRIVILEGES "
-        r"|(CREATE|ALTER|DROP|COMMENT ON) ROLE |(RE)?SET SESSION AUTHORIZATION|SECURITY LABEL "
-    ),
-    "row security policies": r"CREATE POLICY |COMMENT ON POLICY ",
+    "security labels": r"SECURITY LABEL |(RE)?SET SESSION AUTHORIZATION",
     "tablespaces": (
         r"(CREATE|ALTER|DROP|COMMENT ON) TABLESPACE |SET default_tablespace = (?!'')"
         r"|ALTER DATABASE \S+ SET (\"?\w+_tablespaces?\"? TO|TABLESPACE) "
@@ -25,19 +21,28 @@ _SKIPPED = {
     "a database's read-only default": r'ALTER DATABASE .* SET "?default_transaction_read_only',
     # A new cluster has nothing to drop, and pgstudy needs its databases.
     "": (
-        r"DROP |ALTER TABLE (IF EXISTS )?(ONLY )?\S+ (ALTER COLUMN \S+ )?DROP "
+        r"ALTER ROLE postgres WITH |CREATE ROLE postgres;|COMMENT ON (ROLE|POLICY) "
+        r"|DROP |ALTER TABLE (IF EXISTS )?(ONLY )?\S+ (ALTER COLUMN \S+ )?DROP "
         r"|UPDATE pg_catalog.pg_database |ALTER DATABASE .* (CONNECTION LIMIT|ALLOW_CONNECTIONS)"
     ),
 }
 _SKIP = {why: re.compile(pattern, re.DOTALL) for why, pattern in _SKIPPED.items()}
+_OF_ROLES = re.compile(
+    rf"ALTER .* OWNER TO {_NAME};\s*$|GRANT |REVOKE |ALTER DEFAULT PRIVILEGES "
+    r"|(CREATE|ALTER) ROLE |CREATE POLICY ",
+    re.DOTALL,
+)
+WITHOUT_ROLES = "owners, roles, grants and row security (queries run as a superuser)"
 # An older release may not know these, and the data is whole without them.
 _OPTIONAL = re.compile(
     r"SET \w+|ALTER DATABASE .*? SET \S+|CREATE SCHEMA public|COMMENT ON (EXTENSION|SCHEMA)"
     r"|SELECT \* FROM pg_catalog.pg_restore_\w+_stats|ALTER TABLE .* SET COMPRESSION"
 )
 _CREATE_DATABASE = re.compile(rf"CREATE DATABASE ({_NAME})(.*);", re.DOTALL)
-_DATABASE_SETTING = re.compile(
-    rf"ALTER DATABASE {_NAME} SET (\S+) (?:TO|=) '?(.*?)'?;\s*$", re.DOTALL
+_STORED_SETTING = re.compile(
+    rf"ALTER (?:ROLE {_NAME}(?: IN DATABASE {_NAME})?|DATABASE {_NAME})"
+    r" SET (\S+) (?:TO|=) '?(.*?)'?;\s*$",
+    re.DOTALL,
 )
 _COPY = re.compile(r"COPY .* FROM stdin;\s*$", re.DOTALL)
 _END_OF_ROWS = re.compile(rb"\n\\\.\r?\n")
@@ -51,8 +56,13 @@ class DumpFilter:
     """
 
     def __init__(
-        self, create_database: Callable[[str, str], str], keeps: Callable[[str, str], bool]
+        self,
+        create_database: Callable[[str, str], str],
+        keeps: Callable[[str, str], bool],
+        *,
+        with_roles: bool = False,
     ) -> None:
+        self._with_roles = with_roles
         self._keeps = keeps
         self.skipped: dict[str, None] = {}
         self._create_database = create_database
@@ -83,12 +93,20 @@ class DumpFilter:
             if pattern.match(statement):
                 self.skipped[why] = None
                 return nothing
+        if _OF_ROLES.match(statement):
+            if not self._with_roles:
+                self.skipped[WITHOUT_ROLES] = None
+                return nothing
+            setting = _STORED_SETTING.match(statement)
+            if setting and not self._keeps(setting[1].replace('"', "").lower(), setting[2]):
+                return nothing
+            return roles.with_missing_ones_made(statement, f"{LEFT_OUT}a grant, a role or a policy")
         if found := _CREATE_DATABASE.match(statement):
             name, options = (
                 part.encode("latin-1").decode(errors="replace") for part in found.groups()
             )
             return self._create_database(name, options) + nothing
-        found = _DATABASE_SETTING.match(statement)
+        found = _STORED_SETTING.match(statement)
         if found and not self._keeps(found[1].replace('"', "").lower(), found[2]):
             return nothing
         if found := _OPTIONAL.match(statement):

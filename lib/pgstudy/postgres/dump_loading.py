@@ -48,7 +48,9 @@ class Loader:
         database: str = "",
         variables: Mapping[str, str] | None = None,
         allow: Collection[str] = (),
+        with_roles: bool = False,
     ) -> None:
+        self._with_roles = with_roles
         self.notes: list[str] = []
         self.cluster = cluster
         self._wanted = database
@@ -80,7 +82,10 @@ class Loader:
 
     def _load_dump(self, path: Path, is_archive: bool) -> None:
         client = _newest_client(self.cluster.build)
-        fitter, database = dump_filter.DumpFilter(self._create_database, self._keeps), None
+        fitter = dump_filter.DumpFilter(
+            self._create_database, self._keeps, with_roles=self._with_roles
+        )
+        database = None
         head = b"" if is_archive else setup_files.head_of(path)
         if head and not re.search(
             rb"(?m)^(CREATE DATABASE|\\connect|-- PostgreSQL database cl)", head

@@ -78,7 +78,8 @@ def added_to(build: Build, wanted: Sequence[str]) -> Build:
         found = Build(folder, build.release, "+".join([build.label, *specs]))
     for folder in folders:
         found = _with_folder(found, folder)
-    return Build(found.bin, found.release, found.label, tuple(found.modules - build.modules))
+    added = tuple(found.modules - build.modules)
+    return Build(found.bin, found.release, found.label, added, objects=build.objects)
 
 
 def _with_folder(build: Build, source: Path) -> Build:

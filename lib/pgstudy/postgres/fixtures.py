@@ -32,6 +32,7 @@ class Fixture:
     breaks the promise costs a rebuild, and spoils no other trial.
 
     With a `base`, the recipe starts from that fixture's state, on a server as durable as a trial's.
+    Only with `network` can its servers reach other hosts.
     """
 
     recipe: Callable[[Any], object] | None = None
@@ -41,6 +42,7 @@ class Fixture:
     checksums: bool | None = False
     read_only: bool = False
     base: "Fixture | None" = None
+    network: bool = False
 
 
 # Runs a fixture's recipe on a cluster that is up.
@@ -62,10 +64,11 @@ def survey(data: Path) -> tuple[Manifest, set[str]]:
 class CachedFixture:
     """A fixture's place in the cache. Use it only while holding the machine's turn."""
 
-    def __init__(self, fixture: Fixture, build: Build) -> None:
+    def __init__(self, fixture: Fixture, build: Build, loader: Build | None = None) -> None:
+        """`loader` is another build that makes the data for this one, up to any own additions."""
         self.fixture = fixture
-        self.build = build
-        self.base = CachedFixture(fixture.base, build) if fixture.base else None
+        self.base = CachedFixture(fixture.base, build, loader) if fixture.base else None
+        self.build = build = build if self.base else loader or build
         parts = [fixture.recipe, fixture.settings, fixture.checksums]
         digest = fingerprint(*parts, self.base.folder.name) if self.base else fingerprint(*parts)
         self.folder: Path = cache.part("fixtures") / f"{build.label}-{digest}"
@@ -81,16 +84,25 @@ class CachedFixture:
             return None
 
     def make(self, follow_recipe: Recipes) -> Manifest:
-        if self.base and not self.base.manifest():
-            self.base.make(follow_recipe)
+        # Copying an empty cluster is quicker than initdb.
+        empty = CachedFixture(Fixture(checksums=self.fixture.checksums), self.build)
+        start = self.base or (empty if self.fixture.recipe else None)
+        if start and not start.manifest():
+            start.make(follow_recipe)
         shutil.rmtree(self.folder, ignore_errors=True)
         cache.require_room(self.fixture.size_mb + EMPTY_CLUSTER_MB, "The test data")
-        making = one_off(f"Preparing a fixture on PostgreSQL {self.build.label}, to be cached")
+        what = "a fixture" if self.fixture.recipe else "an empty cluster"
+        making = one_off(f"Preparing {what} on PostgreSQL {self.build.label}, to be cached")
         with making, cache.scratch() as scratch:
             loading = {} if self.base else portable_settings(LOADING, self.build.major)[0]
-            cluster = Cluster(self.build, scratch, {**loading, **self.fixture.settings})
-            if self.base:
-                cluster.init_as_copy(self.base.data)
+            cluster = Cluster(
+                self.build,
+                scratch,
+                {**loading, **self.fixture.settings},
+                has_network=self.fixture.network,
+            )
+            if start:
+                cluster.init_as_copy(start.data)
             else:
                 cluster.init(checksums=self.fixture.checksums)
             if self.fixture.recipe:

@@ -81,7 +81,7 @@ def describe(path: Path) -> dict[str, Any]:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     read = [*files, *(_read_by(path, path.parent, set()) if kind_of(path) == "script" else ())]
     size = sum(file.stat().st_size for file in files)
-    return {"file": path.name, "bytes": size, "digest": _digest(read)}
+    return {"file": path.name, "bytes": size, "digest": digest_of(read)}
 
 
 def sql_of(path: Path) -> Iterator[str]:
@@ -97,10 +97,10 @@ def sql_of(path: Path) -> Iterator[str]:
 def digest_of_reads(sql: str, folder: Path) -> str:
     """Empty if the SQL reads no file."""
     read = list(_named_in(sql, folder, folder, set()))
-    return _digest(read) if read else ""
+    return digest_of(read) if read else ""
 
 
-def _digest(files: list[Path | None]) -> str:
+def digest_of(files: list[Path | None]) -> str:
     digest = hashlib.sha256()
     for file in files:
         if file is None or not file.is_file():

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 
 from pgstudy.host import cache, page_cache, programs
@@ -11,6 +12,7 @@ from pgstudy.postgres.fixtures import CachedFixture, Manifest, Recipes, survey
 
 # Larger than any catalog, so only a study's own tables and indexes are shared.
 SHARE_FROM_BYTES = 8 << 20
+KEPT_BELOW_MB, MOST_KEPT = 100, 8
 
 
 class WorkingCopy:
@@ -31,8 +33,7 @@ class WorkingCopy:
         """Make the copy equal to the fixture, file by file, and flush what that wrote."""
         (found, directories), self._left = self._left, ({}, set())
         if not found or any(found.get(name) != self._manifest[name] for name in self._shared):
-            self._begin()
-            found, directories = {}, set()
+            found, directories = self._begin()
         for missing in sorted(self._directories - directories):
             self._make_directory(self.data / missing)
         stale = [name for name, state in self._manifest.items() if found.get(name) != state]
@@ -41,6 +42,7 @@ class WorkingCopy:
             if name in found and self._wal_end and source == self._wal_end.segment:
                 wal.rewind(target, self._wal_end)
             elif name in self._shared:
+                target.unlink(missing_ok=True)
                 os.link(source, target)
             else:
                 target.unlink(missing_ok=True)
@@ -65,7 +67,25 @@ class WorkingCopy:
             (self.data / name).rmdir()
         self._left = files, directories
 
-    def _begin(self) -> None:
+    def put_aside(self) -> None:
+        """Keep a small copy beside its fixture, so that the next experiment need not make one."""
+        own_mb = (
+            sum(size for name, (size, _) in self._manifest.items() if name not in self._shared)
+            / 1e6
+        )
+        if self._left[0] and own_mb < KEPT_BELOW_MB and len(self._aside()) < MOST_KEPT:
+            with suppress(OSError):
+                self.data.rename(self.source.folder / f"{self._kind}-{self.folder.name}")
+
+    @property
+    def _kind(self) -> str:
+        return f"copy-sharing-{len(self._shared)}"
+
+    def _aside(self) -> list[Path]:
+        return list(self.source.folder.glob(f"{self._kind}-*"))
+
+    def _begin(self) -> tuple[Manifest, set[str]]:
+        """Returns the files and the directories that are there to begin with."""
         shutil.rmtree(self.data, ignore_errors=True)
         self._manifest = self.source.manifest() or self.source.make(self._follow_recipe)
         _, self._directories = survey(self.source.data)
@@ -77,7 +97,12 @@ class WorkingCopy:
             for name, (size, _) in self._manifest.items()
             if share and size >= SHARE_FROM_BYTES and name.startswith("base/")
         }
+        for copy in self._aside():
+            with suppress(FileNotFoundError):  # another machine may share the cache
+                copy.rename(self.data)
+                return survey(self.data)
         self._make_directory(self.data)
+        return {}, set()
 
     @staticmethod
     def _make_directory(path: Path) -> None:

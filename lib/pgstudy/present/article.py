@@ -1,11 +1,12 @@
 """An executed notebook as an article: its prose and results, less the plumbing.
 
 Cell tags steer it: `findings` moves to the top, `show` keeps a cell's code, `explore` and `hide`
-leave a cell out, and `if:NAME` and `unless:NAME` keep it by whether that parameter is set.
+leave a cell out, `mail` keeps it for the mail alone, and `if:NAME` and `unless:NAME` keep it by
+whether that parameter is set.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bs4 import BeautifulSoup
@@ -23,6 +24,8 @@ class Article:
     tags: list[str]
     findings: list[Block]
     body: list[Block]
+    # What a mail has in place of the body.
+    mail: list[Block] = field(default_factory=list)
     # Why the run counts as failed, though its report is whole.
     failure: CheckFailed | None = None
 
@@ -40,6 +43,7 @@ class Article:
                 heading, _, source = source.partition("\n")
                 article.title = heading[2:].strip()
             part = article.findings if "findings" in tags else article.body
+            part = article.mail if "mail" in tags else part
             if cell.cell_type == "markdown" and source:
                 part.append(Prose(source.strip()))
             if cell.cell_type == "code" and "show" in tags:

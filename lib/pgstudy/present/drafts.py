@@ -11,15 +11,20 @@ from typing import Any
 import yaml
 from PIL import Image
 
-from pgstudy.present import to_markdown, to_text
+from pgstudy.postgres.source import origins
+from pgstudy.present import summary, to_markdown, to_text
 from pgstudy.present.article import Article
-from pgstudy.present.blocks import Figure, Prose
+from pgstudy.present.blocks import Block, Bullets, Figure, Paragraph, Prose
 from pgstudy.present.to_markdown import escape, fenced
 from pgstudy.store.runs import Run
 
 # Paths under the site's folder, with their content. The post comes first.
 Files = dict[str, bytes]
 RUN_FILE = "run.pgstudy.zip"
+# For pgstudy's own signs in a mail. A user's letters stay as they are.
+_ASCII = str.maketrans(
+    {"×": "x", "µ": "u", "±": "+/-", "“": '"', "”": '"', "’": "'", "–": "-", "−": "-"}
+)
 # Hugo can't escape a shortcode that is never closed, so the braces come from the front matter.
 _HUGO_BRACES = "{{% param braces %}}"
 
@@ -128,10 +133,30 @@ def for_site(name: str, article: Article, run: Run, downloads: Mapping[str, byte
 
 
 def for_mail(article: Article, run: Run, downloads: Mapping[str, bytes]) -> Files:
-    blocks = [Prose(f"# {article.title}"), Prose(f"{article.byline}."), *article.blocks]
-    parts = [*map(to_text.fragment, blocks), to_text.wrap(f"To attach: {', '.join(downloads)}.")]
+    """A notebook with cells tagged `mail` gets a short one. Any other gives its whole article."""
+    blocks: list[Block] = [
+        Prose(f"# {article.title}"),
+        Prose(f"{article.byline}."),
+        *article.blocks,
+    ]
+    attached = list(downloads)
+    if article.mail:
+        lead, *others = [b for b in article.findings if not isinstance(b, Prose | Figure)]
+        # The table first, which the findings then explain.
+        blocks = [Paragraph(f"Subject: {article.title}"), lead, article.mail[0], *others]
+        blocks += [*article.mail[1:], Bullets(_built_and_run_on(run))]
+        attached = [name for name in downloads if name.endswith((".sh", "timings.csv", ".zip"))]
+    blocks.append(Paragraph(f"To attach: {', '.join(attached)}."))
+    parts = (to_text.fragment(block, to_text.WIDTH - 2).translate(_ASCII) for block in blocks)
     text = "\n\n".join(filter(None, parts)) + "\n"
     return {
         f"{slug(run)}/{name}": data
         for name, data in {"post.txt": text.encode(), **downloads}.items()
     }
+
+
+def _built_and_run_on(run: Run) -> list[str]:
+    built = [build["origin"] for build in run.builds.values() if "origin" in build]
+    others = [summary.build_line(build) for build in run.builds.values() if "origin" not in build]
+    compilers = dict.fromkeys(f"Built by {origins.compiled_by(origin)}" for origin in built)
+    return [*others, *compilers, *map(summary.machine_line, run.machines.values())]

@@ -66,13 +66,14 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
 
 
 def _functions(first: Side, second: Side) -> None:
+    fast, slow = sorted((first, second), key=lambda side: side.seconds)
     show.table(
         [
-            {"Function": name, first.name: _seen(a), second.name: _seen(b)}
-            for name, a, b in causes.function_changes(first, second)[:MOST_FUNCTIONS]
+            {"Function": slow.function_name(name), fast.name: _seen(a), slow.name: _seen(b)}
+            for name, a, b in causes.function_changes(fast, slow)[:MOST_FUNCTIONS]
         ],
-        f"The functions whose own time changed most, from {first.stacks.total():,} and "
-        f"{second.stacks.total():,} samples of perf",
+        f"The functions whose own time grew most on {slow.name}, from {fast.stacks.total():,} and "
+        f"{slow.stacks.total():,} samples of perf",
     )
 
 
@@ -105,6 +106,15 @@ def _evidence(first: Side, second: Side) -> Iterator[dict[str, Any]]:
             yield {"Evidence": name, first.name: theirs, second.name: ours} | {
                 "Ratio": ratio if whole else ""
             }
+    if first.instructions and second.instructions:
+        a, b = first.instructions["total"], second.instructions["total"]
+        name = f"Instructions, by {first.instructions['by']}"
+        yield {
+            "Evidence": name,
+            first.name: round(a),
+            second.name: round(b),
+            "Ratio": f"{b / a:.3f}×",
+        }
     for name, measure in _FROM_PLANS.items() if first.plans and second.plans else ():
         a, b = (median(map(measure, side.plans)) for side in (first, second))
         if a or b:

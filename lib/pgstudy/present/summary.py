@@ -14,6 +14,7 @@ from pgstudy.analysis.claims import Claim
 from pgstudy.analysis.results import Results
 from pgstudy.arms import describe
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
+from pgstudy.postgres.source import origins
 from pgstudy.postgres.versions import major
 from pgstudy.present import show
 from pgstudy.server.evidence import OUTSIDE
@@ -128,7 +129,7 @@ def _exploratory(experiments: Sequence[Results]) -> str:
     blocks = {
         e.name: e.trials["block"].nunique()
         for e in experiments
-        if len(e.samples()) and not e.is_survey
+        if len(e.samples()) and not e.is_survey and ": survey" not in e.name
     }
     short = {name: count for name, count in blocks.items() if count < EXPLORATORY_BELOW}
     if not short:
@@ -196,6 +197,14 @@ def machine_line(machine: Mapping[str, Any]) -> str:
     )
 
 
+def build_line(build: Mapping[str, Any]) -> str:
+    options = [word for word in build.get("options") or () if word.startswith("--enable")]
+    details = [build["source"], build.get("optimisation"), *options]
+    if origin := build.get("origin"):
+        details = [origins.named(origin), origins.compiled_by(origin)]
+    return f"{build['release']} ({', '.join(filter(None, details))})"
+
+
 def parameters_as_yaml(parameters: Mapping[str, Any]) -> str:
     class Dumper(yaml.SafeDumper):
         def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> Any:
@@ -219,10 +228,8 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
         for host, m in run.machines.items()
     ]
     for label, build in run.builds.items():
-        options = [word for word in build.get("options") or () if word.startswith("--enable")]
-        details = filter(None, [build["source"], build.get("optimisation"), *options])
         name = label.capitalize() if build["source"] == "user's server" else f"Version {label}"
-        rows.append((name, f"{build['release']} ({', '.join(details)})"))
+        rows.append((name, build_line(build)))
     by_line: dict[str, list[str]] = {}
     for experiment in experiments:
         by_line.setdefault(_settings_line(experiment), []).append(experiment.name)

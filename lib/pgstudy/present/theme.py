@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import cycle
 
-import matplotlib as mpl
-from matplotlib import ticker
+from matplotlib import style, ticker
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
@@ -30,15 +29,16 @@ _RC = {
     "axes.spines.right": False,
     "grid.color": "#e6e9ec",
     "legend.frameon": False,
+    "patch.edgecolor": "white",
+    "patch.force_edgecolor": True,
     # A name may hold dollar signs.
     "text.parse_math": False,
 }
 
 
 def _style() -> AbstractContextManager[None]:
-    import seaborn as sns  # takes a second, which a script without figures is spared
-
-    return mpl.rc_context(sns.axes_style("whitegrid") | _RC)
+    # matplotlib's copy of seaborn's style, as importing seaborn takes over a second.
+    return style.context(["seaborn-v0_8-whitegrid", _RC])
 
 
 def styles(labels: Iterable[str]) -> dict[str, tuple[str, str]]:

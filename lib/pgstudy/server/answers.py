@@ -58,6 +58,19 @@ def of(results: Iterable[PGresult], name: str = "") -> Answer:
     ]
 
 
+def matched_rows(results: Iterable[PGresult]) -> bool:
+    """Whether a statement found or wrote any. An aggregate over none gives only NULL and 0."""
+
+    def has_rows(result: PGresult) -> bool:
+        if result.ntuples != 1:
+            return result.command_tuples != 0
+        is_aggregate = (result.ftable(place) == 0 for place in range(result.nfields))
+        values = {result.get_value(0, place) for place in range(result.nfields)}
+        return not (all(is_aggregate) and values <= {None, b"0"})
+
+    return any(map(has_rows, results))
+
+
 def _column(result: PGresult, place: int) -> Column:
     kind, plain = result.ftype(place), _plain_text(result.ftype(place))
     texts = [result.get_value(row, place) for row in range(result.ntuples)]

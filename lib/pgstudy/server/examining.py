@@ -1,6 +1,8 @@
 """Gather what says why an arm is slow. It costs time, so it runs in trials that are not timed."""
 
+import json
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -30,6 +32,17 @@ _ACTIVE = """SELECT coalesce(wait_event_type || ':' || wait_event, %s) FROM pg_s
     WHERE state = 'active' AND pid <> pg_backend_pid()"""
 
 
+def options_for(pg: Session, executed: bool) -> str:
+    options = ["ANALYZE", "BUFFERS", *(["WAL"] if pg.major >= 13 else [])] if executed else []
+    return ", ".join([*options, "FORMAT JSON"])
+
+
+def marked_if_generic(plan: dict[str, Any]) -> dict[str, Any]:
+    """A prepared statement's generic plan has parameters where a custom one has their values."""
+    is_generic = re.search(r'(Cond|Filter)": "(\\.|[^"])*\$[1-9]', json.dumps(plan))
+    return plan | {"Generic": True} if is_generic else plan
+
+
 def plan_of(
     pg: Session,
     query: Query,
@@ -37,42 +50,41 @@ def plan_of(
     executed: bool = False,
     timeout: float | None = None,
     private: bool = True,
+    row: int = 0,
 ) -> dict[str, Any] | None:
     """The plan of a query of one statement, or None. Executing a write takes it back."""
     statements = query.statements
     if len(statements) != 1 or pg.major < 9 or lexer.first_word(statements[0]) not in EXPLAINABLE:
         return None
-    options = ["ANALYZE", "BUFFERS"] if executed else []
-    if executed and pg.major >= 13:
-        options.append("WAL")
-    prefix = f"EXPLAIN ({', '.join([*options, 'FORMAT JSON'])}) "
+    prefix = f"EXPLAIN ({options_for(pg, executed)}) "
     try:
         with pg.rolled_back():
             if query.prepared and not query.inline and pg.keeps_statements:
-                explain = _of_prepared(pg, query, prefix, timeout)
+                explain = _of_prepared(pg, query, prefix, timeout, row)
             else:
-                explain = replace(query.with_row(0), sql=prefix + statements[0], prepared=False)
+                explain = replace(query.with_row(row), sql=prefix + statements[0], prepared=False)
             rows = pg.attempt(explain, timeout=timeout).rows
     except StatementFailed:
         return None
     if not rows:
         return None
     plan: dict[str, Any] = rows[0][0][0]
+    plan = marked_if_generic(plan) if query.prepared and query.values else plan
     return without_constants(plan, text_of(query)) if private else plan
 
 
-def _of_prepared(pg: Session, query: Query, explain: str, timeout: float | None) -> Query:
+def _of_prepared(pg: Session, query: Query, explain: str, timeout: float | None, row: int) -> Query:
     """A prepared statement may get a generic plan from its sixth execution on."""
     pg.attempt(f"DEALLOCATE ALL; PREPARE examined AS {query.statements[0]}", timeout=timeout)
 
     def execute(number: int) -> str:
-        row = query.with_row(number).values[0] if query.values else ()
-        constants = [psycopg.sql.Literal(value).as_string(pg.connection) for value in row]
+        values = query.with_row(number).values[0] if query.values else ()
+        constants = [psycopg.sql.Literal(value).as_string(pg.connection) for value in values]
         return "EXECUTE examined" + (f"({', '.join(constants)})" if constants else "")
 
     for number in range(5):
         pg.attempt(f"EXPLAIN {execute(number)}", timeout=timeout)
-    return Query(explain + execute(0))
+    return Query(explain + execute(row))
 
 
 def examine(
@@ -83,11 +95,13 @@ def examine(
     cold: bool = False,
     timeout: float | None = None,
     analyze_again: bool = False,
+    row: int = 0,
     private: bool = True,
 ) -> dict[str, Any]:
     """Executed plans, waits and a profile of a query, for `trial.record`.
 
-    Only on a throwaway server is a write executed, a profile taken, or ANALYZE run again.
+    Only on a throwaway server is a write executed, a profile taken, or ANALYZE run again. The
+    plans are those for that `row` of the query's values.
     """
     query = Query(query) if isinstance(query, str) else query
     ours = isinstance(pg, Postgres)
@@ -103,7 +117,7 @@ def examine(
             stack.enter_context(observed(pg, found))
         elif pg.attempt(query.with_row(0), timeout=timeout).status != "ok":
             return found
-        while plan := plan_of(pg, query, executed=True, timeout=timeout, private=private):
+        while plan := plan_of(pg, query, executed=True, timeout=timeout, private=private, row=row):
             found["plans"].append(plan)
             if once or len(found["plans"]) == PLANS or time.monotonic() > until:
                 break

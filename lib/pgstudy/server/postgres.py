@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -82,6 +82,8 @@ class Postgres(Session):
         self._cache_state = cache_state or {}
         # The settings that it was asked to have, and that would have acted outside it.
         self.left_out: list[str] = []
+        # What it could not take over from production's configuration.
+        self.findings: list[str] = []
 
     @property
     def data_directory(self) -> Path:
@@ -90,6 +92,17 @@ class Postgres(Session):
     def log(self) -> str:
         """What the server has logged since it last started."""
         return self.cluster.read_log()
+
+    def session_as(self, role: str) -> Session:
+        """Another session, with that role's own settings where the arm gives none."""
+        cluster = self.cluster
+        stored = (
+            "SELECT DISTINCT lower(split_part(unnest(setconfig), '=', 1)) FROM pg_db_role_setting"
+        )
+        outranked = {name for (name,) in self.execute(stored)} & cluster.settings.keys()
+        cluster.session_settings |= {n: cluster.settings[n] for n in outranked - cluster.yielding}
+        connect = partial(self.cluster.connect, role=role)
+        return Session(connect(), self.release, self.samples, connect)
 
     def _connect_when_up(self) -> Connection:
         try:
@@ -102,10 +115,11 @@ class Postgres(Session):
     def _attach(self, connection: Connection) -> None:
         """Every session reads the server's settings back, and sets those that were outranked."""
         cluster = self.cluster
-        if outranked := settings.not_in_effect(connection, cluster.settings):
+        insisted = {n: value for n, value in cluster.settings.items() if n not in cluster.yielding}
+        if outranked := settings.not_in_effect(connection, insisted):
             connection.close()
             cluster.session_settings |= {name: cluster.settings[name] for name in outranked}
-            if still := settings.not_in_effect(connection := cluster.connect(), cluster.settings):
+            if still := settings.not_in_effect(connection := cluster.connect(), insisted):
                 connection.close()
                 raise InputError(
                     f"Each new session gets another {listed(still)} than the arm sets, as from a "
@@ -195,12 +209,14 @@ class Postgres(Session):
         database: str = "",
         variables: Mapping[str, str] | None = None,
         allow: Collection[str] = (),
+        with_roles: bool = False,
     ) -> None:
         """In a recipe: load a `Setup` parameter. Sessions then work where its tables are.
 
         A setting in it that would act outside the server is left out, unless `allow` names it.
+        A dump's owners, grants and policies are kept only `with_roles`.
         """
-        loader = Loader(self.cluster, database, variables or {}, allow)
+        loader = Loader(self.cluster, database, variables or {}, allow, with_roles)
         self.connection.close()
         for step in set_ups.steps_of(setup):
             sql, path = set_ups.located(step, self._locations)

@@ -44,6 +44,12 @@ class Query:
             return [self.sql]
         return [lexer.with_constants(self.sql, [v or "NULL" for v in row]) for row in self.values]
 
+    def as_plain_sql(self) -> str:
+        """With the first row of values written into it."""
+        if self.inline or not self.values:
+            return self.texts[0]
+        return lexer.with_constants(self.sql, list(map(lexer.as_literal, self.values[0])))
+
     def with_row(self, number: int) -> "Query":
         """With only that row of values, counted round and round."""
         return (

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, BinaryIO
 
 import psycopg
@@ -26,6 +27,7 @@ from pgstudy.server.work import TimedOut, Work
 READING = {"SELECT", "WITH", "TABLE", "VALUES", "SHOW"}
 EXPLAINABLE = {"SELECT", "WITH", "TABLE", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 COPY_CHUNK_BYTES = 1 << 18
+MOST_ROWS_TOLD_APART = 100
 
 
 class Session:
@@ -286,7 +288,14 @@ class Session:
         if (error.sqlstate or "")[:2] in ("53", "57", "58", "XX"):
             return ServerCrashed(f"the server gave up on {named(step)}: {public}")
         message = f"{step or statement.strip()[:60]!r} failed. The server says:\n{error}"
-        return StatementFailed(message, public=public, sqlstate=error.sqlstate)
+        failure, said = StatementFailed(message, public=public, sqlstate=error.sqlstate), error.diag
+        fields = {
+            "schema": said.schema_name,
+            "table": said.table_name,
+            "detail": said.message_detail,
+        }
+        failure.fields = {name: text or "" for name, text in fields.items()}
+        return failure
 
 
 class SessionWork(Work):
@@ -316,6 +325,16 @@ class Repeated(SessionWork):
         self._statement, self._timeout = statement, timeout
         self._executions: list[Execution] = []
         self._done = 0
+        self._seconds_by_row: dict[int, list[float]] = {}
+
+    @contextmanager
+    def measured(self) -> Iterator[None]:
+        self._seconds_by_row.clear()
+        with super().measured():
+            yield
+        if len(self._seconds_by_row) > 1:
+            means = {row: fmean(each) for row, each in self._seconds_by_row.items()}
+            self.sample.metrics["seconds_by_row"] = means
 
     def keep_to(self, cpus: set[int]) -> None:
         self._session.keep_to(cpus)
@@ -332,6 +351,9 @@ class Repeated(SessionWork):
         if timing.timed_out:
             raise TimedOut(self._timeout or 0)
         self._done += count
+        for number, seconds in zip(numbers, timing.seconds, strict=True):
+            if (row := number % len(self._executions)) < MOST_ROWS_TOLD_APART:
+                self._seconds_by_row.setdefault(row, []).append(seconds)
         session.keep_results(self.sample, timing)
         session.notices.clear()
         return timing.seconds

@@ -49,6 +49,14 @@ class Work:
         """After a failure, make the arm ready for its next step."""
 
 
+class Stream(Work):
+    """Work that is a sequence of runs, of which each can be done only once."""
+
+    def slices(self) -> list[int]:
+        """How many runs each turn has. They add up to the whole."""
+        raise NotImplementedError
+
+
 class Paced(Work):
     """Work that goes on by itself, and is given time in place of a count of runs."""
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
@@ -122,6 +121,8 @@ def _draw_points(
     dots = dots.assign(at=dots["at"] + np.random.default_rng(0).uniform(-0.04, 0.04, len(dots)))
     for bound, rows in dots.groupby("bound"):
         look = {"marker": "^" if bound > 0 else "v", "s": 45} if bound else {"s": 9}
+        import seaborn as sns  # slow, so not before there is something to draw
+
         sns.scatterplot(rows, **common, **look, alpha=0.4, linewidth=0, ax=axes)
     axes.vlines(means["at"], means["low"], means["high"], list(means["_hue"].map(colours)), lw=1.2)
     for frame, hollow in ((means, False), (published, True)):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib import colormaps, colors
 from matplotlib.patches import Patch
 
@@ -57,13 +56,15 @@ def ratios(
     with custom(title=title, alt=alt, height=1.3 + row_height * len(cells)) as figure:
         axes = figure.subplots()
         handles: dict[str, Any] = {}
-        look = {"palette": colours, "legend": False, "alpha": 0.3, "s": 16, "linewidth": 0}
         low, high = _reach(
             [cell.estimate for cell in cells.values()],
             (mark for label, mark in (published or {}).items() if label in cells),
         )
         inside = dots["value"].between(low, high)
-        sns.scatterplot(dots[inside], x="value", y="row", hue="row", ax=axes, **look)
+        near = dots[inside]
+        axes.scatter(
+            near["value"], near["row"], 16, list(near["row"].map(colours)), alpha=0.3, lw=0
+        )
         if len(far := dots[~inside]):
             [handles["a block further out"]] = axes.plot(
                 far["value"].clip(low, high), far["row"], "x", color=GREY, ms=4

@@ -1,7 +1,6 @@
 """A pgbench script's throughput and latency as it went on, and the tail of its latencies."""
 
 import pandas as pd
-import seaborn as sns
 from matplotlib.lines import Line2D
 
 from pgstudy.present import theme
@@ -27,6 +26,8 @@ def traffic(samples: pd.DataFrame, *, hue: str, title: str) -> None:
     look |= {"estimator": None, "lw": 0.9, "alpha": 0.6, "marker": ".", "mew": 0}
     handles = {name: Line2D([], [], color=colour) for name, colour in colours.items()}
     alt = f"Throughput and the 99th percentile of latency over time for {title}, and the tail."
+    import seaborn as sns  # slow, so not before there is something to draw
+
     with custom(title=f"{title}: each block's course, and its tail", alt=alt, height=3.3) as figure:
         rate, latency, spread = figure.subplots(1, 3)
         sns.lineplot(moments, x="at", y="tps", ax=rate, **look)

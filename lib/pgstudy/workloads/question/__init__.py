@@ -5,11 +5,26 @@ from typing import Any
 
 # Imported on first use, so that a parameter file is refused without loading pandas.
 _HOMES = {
-    **dict.fromkeys(["Arms", "Queries", "Sweep", "Cache"], "forms"),
+    **dict.fromkeys(
+        [
+            "Arms",
+            "Queries",
+            "Sweep",
+            "Cache",
+            "Configuration",
+            "Replay",
+            "Ideas",
+            "EarlierQuestion",
+        ],
+        "forms",
+    ),
     "Question": "question",
     "try_out": "trying",
     "Checks": "checks",
     "Outcome": "outcome",
+    **dict.fromkeys(["tried", "timed", "examined", "with_jit"], "measuring"),
+    "Coverage": "coverage",
+    "repeat_script": "repeating",
 }
 __all__ = list(_HOMES)
 

@@ -1,9 +1,10 @@
 """A question's arms, each at every point of its sweep, and the server that an arm starts."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -12,15 +13,20 @@ from pgstudy.arms import MAX_ARMS
 from pgstudy.errors import InputError
 from pgstudy.measure.trial import Trial
 from pgstudy.parameters import setup as set_ups
-from pgstudy.postgres import containment, extensions, setup_needs
+from pgstudy.postgres import configuration, containment, extensions, roles, setup_needs
 from pgstudy.postgres.fixtures import Fixture
 from pgstudy.server.postgres import Cache, Postgres
+from pgstudy.words import counted
 from pgstudy.workloads import pgbench
-from pgstudy.workloads.question import own_setup
+from pgstudy.workloads.question import own_setup, replay_file
 
 Steps = Sequence[set_ups.Step]
 # A set-up may fail without these. Any other setting would give each arm a load of its own.
 _NEEDED_TO_LOAD = ("_libraries", "_path", "max_locks_per_transaction", "max_prepared_transactions")
+STAND_INS = (
+    "The set-up doesn't define {} of the log. Each got every right on the tables, under their row "
+    "security. For memberships and roles' settings, add the output of `pg_dumpall --roles-only`."
+)
 _SHAPING_A_SETUP = ("maintenance_work_mem", "max_parallel_maintenance_workers")
 
 
@@ -44,6 +50,13 @@ class Arm:
     reference: str
     line: str
     at: str
+    # For one query: its name, a pattern in its text, and what replaces that.
+    rewrite: Sequence[str] = ()
+
+    def rewritten(self, query: str, sql: str) -> str:
+        if self.rewrite and self.rewrite[0] == query:
+            return re.sub(self.rewrite[1], self.rewrite[2], sql, count=1, flags=re.I | re.S)
+        return sql
 
 
 def swept_in(sweep: Mapping[str, Any]) -> dict[tuple[str, str], list[str]]:
@@ -62,8 +75,6 @@ def crossed(forms: Mapping[str, Any], sweep: Mapping[str, Any]) -> dict[str, Arm
         raise InputError(
             f"The sweep has {count:,} arms, and the limit is {MAX_ARMS:,}. Give it fewer values."
         )
-    if count < 2:
-        raise InputError("Parameter arms: it needs at least 2, or a `sweep` of several values.")
     if sweep.keys() - {"variables"} and any(form.get("server") for form in forms.values()):
         raise InputError("An existing server keeps its own settings, so they can't be swept.")
     points = [dict(zip(swept, values, strict=True)) for values in product(*swept.values())]
@@ -89,7 +100,8 @@ def crossed(forms: Mapping[str, Any], sweep: Mapping[str, Any]) -> dict[str, Arm
             reference=label(first, points[0] if family == first else point),
             line=label(family, point, skip=1),
             at=next(iter(point.values()), ""),
-            **chosen,
+            settings=chosen["settings"],
+            variables=chosen["variables"],
         )
     return found
 
@@ -103,6 +115,10 @@ class SharedSetup:
     vacuum: bool
     client: str | None
     scale: int = 0
+    # Production's settings. An arm's own win over them.
+    configuration: Mapping[str, str] = field(default_factory=dict)
+    # The label of a replay file, whose roles must be able to log in.
+    replay: str = ""
 
     @property
     def size_mb(self) -> float:
@@ -110,11 +126,19 @@ class SharedSetup:
 
 
 def _load(
-    pg: Postgres, shared: SharedSetup, created: list[str], options: Mapping[str, Any]
+    pg: Postgres,
+    shared: SharedSetup,
+    created: list[str],
+    options: Mapping[str, Any],
+    users: Sequence[tuple[str, str]],
 ) -> None:
     for name in created:
         pg.execute(f'CREATE EXTENSION IF NOT EXISTS "{name}" CASCADE')
-    pg.load(shared.steps, database=shared.database, **options)
+    pg.load(shared.steps, database=shared.database, with_roles=bool(users), **options)
+    with pg.running("the application's roles"):
+        if count := roles.let_in(pg.connection, sorted({name for pair in users for name in pair})):
+            pg.remember("notes", [*pg.load_notes, STAND_INS.format(counted(count, "role"))])
+        roles.let_become(pg.connection, users)
     for name in created:  # a dump may have moved to a database of its own
         pg.execute(f'CREATE EXTENSION IF NOT EXISTS "{name}" CASCADE')
     pgbench.make_tables(pg, shared.scale, client=shared.client)
@@ -143,7 +167,17 @@ def started(
     named = [trial.location(e) if e.startswith("folder ") else e for e in arm.extensions]
     added = [*named, *sorted(common.extensions | own.extensions)]
     build = trial.build(arm.version, added)
-    settings, left_out = containment.contained(trial.revealed(arm.settings), build, arm.allow)
+    given = trial.revealed(shared.configuration)
+    usual, findings = trial.once(
+        ("fitted", build.label), lambda: configuration.fitted(given, build)
+    )
+    usual = {
+        name: value for name, value in usual.items() if containment.has_module_for(name, build)
+    }
+    settings, left_out = containment.contained(
+        usual | trial.revealed(arm.settings), build, arm.allow
+    )
+    users = replay_file.roles_in(replay_file.read(trial, shared.replay)) if shared.replay else []
     variables = trial.revealed(arm.variables)
 
     def options(needs: setup_needs.Needs) -> dict[str, Any]:
@@ -153,7 +187,14 @@ def started(
     created = {name for wanted in named for name in extensions.names_in(wanted)} & build.extensions
     created -= common.extensions | own.extensions
     fixture = Fixture(
-        partial(_load, shared=shared, created=sorted(created), options=options(common)),
+        partial(
+            _load,
+            shared=replace(shared, configuration={}, replay=""),
+            created=sorted(created),
+            options=options(common),
+            users=users,
+        ),
+        network="network" in arm.allow,
         size_mb=shared.size_mb,
         settings={name: v for name, v in settings.items() if name.endswith(_NEEDED_TO_LOAD)},
     )
@@ -162,10 +203,17 @@ def started(
         # So that a sweep of a query's settings builds an index once, and not at each point.
         at_points = set(arm.swept) - {*_SHAPING_A_SETUP, *fixture.settings}
         its_own = {name: value for name, value in settings.items() if name not in at_points}
-        fixture = Fixture(recipe, size_mb=shared.size_mb, settings=its_own, base=fixture)
+        fixture = Fixture(
+            recipe, size_mb=shared.size_mb, settings=its_own, base=fixture, network=fixture.network
+        )
     fixture = replace(fixture, read_only=read_only)
     with trial.postgres(
-        arm.version, fixture=fixture, settings=settings, cache=cache, extensions=added
+        arm.version,
+        fixture=fixture,
+        settings=settings,
+        cache=cache,
+        extensions=added,
+        yielding=usual.keys() - arm.settings.keys(),
     ) as pg:
-        pg.left_out = left_out
+        pg.left_out, pg.findings = left_out, findings
         yield pg

@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pgstudy.analysis import plans
 from pgstudy.analysis.results import Results
+from pgstudy.host import network
 from pgstudy.postgres import containment
+from pgstudy.postgres.source import origins
 from pgstudy.words import counted, listed
 from pgstudy.workloads.question import own_setup, sampling
 from pgstudy.workloads.question.question import FRESH, PGBENCH, READ, WAYS, Question
+from pgstudy.workloads.question.tryout import JIT_LACKING
 
 Place = tuple[str, str]
+
+
+class Setting(NamedTuple):
+    value: str
+    default: str
+    # "user" if a transaction may set it.
+    context: str
 
 
 def by_place(results: Results, name: str) -> Iterator[tuple[Place, dict[str, Any]]]:
@@ -25,12 +35,19 @@ class Checks:
 
     def __init__(self, question: Question, tried: Results) -> None:
         self.results = tried
-        self._asked = question
+        self.asked = question
         self._tried = dict(by_place(tried, "tried"))
         self._plans = {place: fact["plan"] for place, fact in by_place(tried, "plan")}
         self.compared = dict(by_place(tried, "compared"))
+        # A logged application's other queries are worth timing without these.
+        self.set_aside = {
+            query: error
+            for query, error in self._failing_everywhere.items()
+            if question.queries[query].logged_ms is not None
+        }
         self.question = replace(
             question,
+            queries={n: query for n, query in question.queries.items() if n not in self.set_aside},
             ways={query: self._way(query) for query in question.queries},
             draws=self._draws(),
             has_deferred_triggers=any(tried.facts("deferred").value),
@@ -44,7 +61,7 @@ class Checks:
         return [fact for (_, name), fact in self._tried.items() if name == query]
 
     def _way(self, query: str) -> str:
-        if self._asked.queries[query].clients:
+        if self.asked.queries[query].clients:
             return PGBENCH if self._of(query) else FRESH
         # A run of format 2 says only whether a query reads, and one of format 1 nothing.
         ways = [
@@ -55,7 +72,7 @@ class Checks:
         return next(way for way in WAYS if all(way in each for each in ways or [[FRESH]]))
 
     def _draws(self) -> dict[Place, str]:
-        arms = self._asked.arms
+        arms = self.asked.arms
         found: dict[Place, str] = {}
         drawn: dict[Place, dict[str, list[str]]] = {}
         for (arm, query), fact in self.compared.items():
@@ -73,13 +90,36 @@ class Checks:
         return found
 
     @property
+    def _failing_everywhere(self) -> dict[str, str]:
+        return {
+            query: listed(dict.fromkeys(fact["error"] for fact in facts))
+            for query in self.asked.queries
+            if len(facts := self._of(query)) >= min(2, len(self.asked.arms))
+            and all(fact["error"] for fact in facts)
+        }
+
+    def fact(self, query: str, arm: str, name: str, otherwise: Any = None) -> Any:
+        """One thing that trying the query on the arm showed."""
+        return self._tried.get((arm, query), {}).get(name, otherwise)
+
+    def settings(self, arm: str) -> dict[str, Setting]:
+        """Those of the arm's server that bear on speed."""
+        found = dict(self._by_arm("settings")).get(arm, {})
+        return {name: Setting(*fields) for name, fields in found.items()}
+
+    def lacking_jit(self, query: str, *arms: str) -> list[str]:
+        """Those that would compile the query and can't, unless all the arms are alike in that."""
+        states = {arm: self.fact(query, arm, "jit") for arm in arms}
+        lacking = [arm for arm in arms if states[arm] == JIT_LACKING]
+        return lacking if len(lacking) < len(arms) else []
+
+    @property
     def hopeless(self) -> str:
         """A message that lists every query which no arm can run."""
-        lines = [
-            f"- {query}: {listed(dict.fromkeys(fact['error'] for fact in self._of(query)))}"
-            for query in dict.fromkeys(query for _, query in self._tried)
-            if len(self._of(query)) > 1 and all(fact["error"] for fact in self._of(query))
-        ]
+        failing = self._failing_everywhere
+        if failing.keys() == self.set_aside.keys() and self.question.queries:
+            return ""
+        lines = [f"- {query}: {error}" for query, error in failing.items()]
         heading = "These queries fail on every arm. Correct them or leave them out:"
         return "\n".join([heading, *lines]) if lines else ""
 
@@ -108,19 +148,23 @@ class Checks:
         """What a set-up or an arm's settings had to go without."""
         arms: dict[str, dict[str, None]] = {}
         for arm, note in self._by_arm("note"):
-            arms.setdefault(note, {})[self._asked.arms[arm].family] = None
+            arms.setdefault(note, {})[self.asked.arms[arm].family] = None
         return [f"{note} (On {listed(names)}.)" for note, names in arms.items()]
 
     @property
     def warnings(self) -> list[str]:
         """What makes an arm other than it was asked for, or than a reader would assume."""
-        found = [note for note in self.notes if note.startswith(containment.LEFT_OUT)]
-        if any(arm.server for arm in self._asked.arms.values()):
+        found = [
+            note
+            for note in self.notes
+            if note.startswith((containment.LEFT_OUT, network.NOT_POSSIBLE))
+        ]
+        if any(arm.server for arm in self.asked.arms.values()):
             found.append(
                 "An arm is an existing server: the machines, their load and the networks differ."
             )
         return found + list(
-            dict.fromkeys(filter(None, (q.warning for q in self._asked.queries.values())))
+            dict.fromkeys(filter(None, (q.warning for q in self.asked.queries.values())))
         )
 
     @property
@@ -131,7 +175,7 @@ class Checks:
         versions: dict[str, dict[str, str]] = {}
         for arm, installed in self._by_arm("extensions"):
             for name, version in installed.items():
-                versions.setdefault(name, {})[self._asked.arms[arm].family] = version
+                versions.setdefault(name, {})[self.asked.arms[arm].family] = version
         differing = [
             f"{name} is {listed(f'{version} on {arm}' for arm, version in by_arm.items())}"
             for name, by_arm in versions.items()
@@ -139,7 +183,24 @@ class Checks:
         ]
         if differing:
             found.append(f"The arms' extensions differ: {'; '.join(differing)}.")
+        found += dict.fromkeys(finding for _, finding in self._by_arm("finding"))
         return found + self._on_unsteady_plans()
+
+    @property
+    def changed_defaults(self) -> list[str]:
+        """For each arm, the settings that it leaves at another default than its baseline's."""
+        found = []
+        for arm, baseline in self.asked.baselines.items():
+            old, new = self.settings(baseline), self.settings(arm)
+            given = {*self.asked.arms[arm].settings, *self.asked.shared.configuration}
+            changed = [
+                f"{name} from {old[name].value} to {new[name].value}"
+                for name in sorted(old.keys() & new.keys() - given)
+                if old[name].default != new[name].default and old[name].value != new[name].value
+            ]
+            if changed:
+                found.append(f"Defaults that change from {baseline} to {arm}: {listed(changed)}.")
+        return found
 
     def _on_unsteady_plans(self) -> list[str]:
         unsteady = {
@@ -147,10 +208,10 @@ class Checks:
         }
         remedies: dict[str, set[str]] = {}
         for (query, _), remedy in self.question.draws.items():
-            if not self._asked.queries[query].clients:
+            if query in self.asked.queries and not self.asked.queries[query].clients:
                 remedies.setdefault(query, set()).add(remedy)
         handling: dict[str, list[str]] = {}
-        for query in (name for name in self._asked.queries if name in {*unsteady, *remedies}):
+        for query in (name for name in self.asked.queries if name in {*unsteady, *remedies}):
             if sampling.ANEW in remedies.get(query, ()):
                 how = "Each block drew a new sample, so the interval allows for that"
             elif query in remedies:
@@ -168,7 +229,7 @@ class Checks:
     def arms_as_rows(self, builds: Mapping[str, Any]) -> list[dict[str, str]]:
         """For a table: each arm's release, settings, variables and extensions."""
         installed, rows = dict(self._by_arm("extensions")), {}
-        for name, arm in self._asked.arms.items():
+        for name, arm in self.asked.arms.items():
             chosen = {**arm.settings, **{f":{key}": value for key, value in arm.variables.items()}}
             settings = [f"{k} = {v}" for k, v in chosen.items() if k.lstrip(":") not in arm.swept]
             extensions = [f"{key} {version}" for key, version in installed.get(name, {}).items()]
@@ -176,6 +237,7 @@ class Checks:
             rows[arm.family] = {
                 "Arm": arm.family,
                 "Release": builds[arm.version or arm.server]["release"],
+                "Source": origins.named(origin) if (origin := self.asked.origins.get(name)) else "",
                 "Settings": arm.server or "; ".join(settings),
                 "Extensions": "; ".join(extensions),
             }

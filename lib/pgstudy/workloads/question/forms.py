@@ -19,8 +19,9 @@ from pydantic import (
 )
 
 from pgstudy.errors import InputError
-from pgstudy.postgres import lexer
+from pgstudy.postgres import configuration, lexer
 from pgstudy.postgres.settings import well_named
+from pgstudy.postgres.source.recipe import Recipe
 from pgstudy.types import (
     Count,
     Name,
@@ -30,6 +31,7 @@ from pgstudy.types import (
     ReadOnlyServer,
     Setup,
     Sql,
+    TakesFrom,
     Text,
     Version,
     labelled,
@@ -64,6 +66,8 @@ class SqlForm(_Form):
     inline: bool = False
     one_by_one: bool = False
     calls: NonNegative = 0
+    # The time that the application spent on it, as `pgstudy question` found it.
+    logged_ms: NonNegative | None = None
     recall: bool = False
 
     @model_validator(mode="before")
@@ -83,7 +87,8 @@ class SqlForm(_Form):
     def _check(self, info: ValidationInfo) -> "SqlForm":
         for text in texts_of(self.sql):
             _require_runnable(text)
-        if isinstance(self.values, list):
+        # A logged query may have its values in the replay alone.
+        if isinstance(self.values, list) and (self.values or self.logged_ms is None):
             _require_values(max(texts_of(self.sql), key=lexer.parameter_count), self.values)
             if self.values and info.context:
                 self.values = info.context.values(self.values)
@@ -198,6 +203,55 @@ def _extension(wanted: str, info: ValidationInfo) -> str:
     return str(info.context.extension(wanted)) if info.context else wanted
 
 
+def _from_file(given: Any, info: ValidationInfo) -> Any:
+    if isinstance(given, str):
+        return configuration.read(info.context.path(given) if info.context else Path(given))
+    return given
+
+
+# Settings for all arms, or the path of a postgresql.conf or of an export of pg_settings.
+Configuration = Annotated[
+    dict[str, Text],
+    BeforeValidator(_from_file),
+    AfterValidator(well_named),
+    labelled(is_setting=True),
+]
+
+
+class IdeaForm(_Form):
+    settings: Annotated[dict[str, Text], AfterValidator(well_named), labelled(is_setting=True)] = {}
+    setup: Sql = ""
+    undo: Sql = ""
+    # Another text, by the query's name.
+    sql: dict[Name, Sql] = {}
+
+
+Ideas = dict[Name, IdeaForm]
+_QUESTION = (
+    "arms",
+    "sweep",
+    "settings",
+    "setup",
+    "database",
+    "queries",
+    "replay",
+    "vacuum",
+    "cache",
+    "rounds",
+    "timeout_s",
+    "margin",
+)
+# The id of a run of `compare`, or "latest", whose question is asked again.
+EarlierQuestion = Annotated[str, TakesFrom("compare", _QUESTION)]
+
+
+def _replay_file(name: str, info: ValidationInfo) -> str:
+    return str(info.context.private_file(name)) if name and info.context else name
+
+
+Replay = Annotated[str, AfterValidator(_replay_file)]
+
+
 class ArmForm(_Form):
     version: Version | None = None
     server: ReadOnlyServer | None = None
@@ -212,17 +266,44 @@ class ArmForm(_Form):
         list[Annotated[str, AfterValidator(str.lower)]], BeforeValidator(_as_list)
     ] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_recipe(cls, given: Any) -> Any:
+        """The fields of a build from source are its `version`."""
+        if not isinstance(given, dict) or "source" not in given:
+            return given
+        if given.get("version"):
+            raise InputError("An arm has either a `version` or a `source`.")
+        recipe = {name: value for name, value in given.items() if name in Recipe.model_fields}
+        return {n: value for n, value in given.items() if n not in recipe} | {"version": recipe}
+
     @model_validator(mode="after")
     def _check(self) -> "ArmForm":
         if bool(self.version) == bool(self.server):
-            raise InputError("An arm has either a `version` or an existing `server`.")
+            raise InputError("An arm has one of a `version`, a `source` and an existing `server`.")
         for field in ("settings", "setup", "extensions"):
             if self.server and getattr(self, field):
                 raise InputError(f"An existing server is taken as it is. Leave `{field}` out.")
         return self
 
 
-Arms = Annotated[dict[Name, ArmForm], Field(min_length=1)]
+def _with_each_step(arms: Any, info: ValidationInfo) -> Any:
+    """An arm with `series: true` stands for one with its first patch, one with two, and so on."""
+    if not isinstance(arms, dict):
+        return arms
+    found = {}
+    for name, given in arms.items():
+        arm = dict(given) if isinstance(given, dict) else given
+        if isinstance(arm, dict) and TypeAdapter(bool).validate_python(arm.pop("series", False)):
+            patches = _as_list(arm.get("patches", []))
+            patches = info.context.patches(patches) if info.context else patches
+            for count in range(1, len(patches)):
+                found[f"{name} {count}/{len(patches)}"] = arm | {"patches": patches[:count]}
+        found[name] = arm
+    return found
+
+
+Arms = Annotated[dict[Name, ArmForm], Field(min_length=1), BeforeValidator(_with_each_step)]
 
 _Values = Annotated[list[Text], Field(min_length=1)]
 _SweptVariables = Annotated[dict[_VariableName, _Values], labelled(is_setting=False)]

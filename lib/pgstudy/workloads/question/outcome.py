@@ -1,8 +1,12 @@
 """What came of timing a question: each query on each arm, against its baseline."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any
+
+import pandas as pd
 
 from pgstudy.analysis.causes import Side
 from pgstudy.analysis.comparisons import (
@@ -12,15 +16,34 @@ from pgstudy.analysis.comparisons import (
 )
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value, side_by_side
+from pgstudy.postgres.source import origins
 from pgstudy.present.formats import sentence
-from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS, listed
+from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS, counted, listed
 from pgstudy.workloads.question import earlier_answers
 from pgstudy.workloads.question.checks import Checks, Place, by_place
-from pgstudy.workloads.question.workloads import SqlWorkload
+from pgstudy.workloads.question.question import (
+    COMMITTED,
+    FRESH,
+    PGBENCH,
+    READ,
+    REPLAYED,
+    ROLLED_BACK,
+    WAYS,
+)
 
 # A difference under this can come from the layout of two binaries' code.
 LAYOUT_SHARE = 0.1
 BUSY_SHARE = 0.85
+COUNTED_BELOW_S = 1
+MOST_NAMED = 4
+_METHODS = {
+    READ: "They take turns of a few milliseconds, in random order.",
+    COMMITTED: "Writes are timed with their commit.",
+    ROLLED_BACK: "Writes that can't be repeated are rolled back, and timed without that.",
+    REPLAYED: "They replay the logged transactions in order, taking turns.",
+    PGBENCH: "pgbench runs on each in short turns.",
+    FRESH: "What can't take turns runs once on each.",
+}
 
 
 def _of_query(value: Value, query: str) -> Value:
@@ -80,9 +103,18 @@ class Outcome:
                     recall=self.checks.compared.get((arm, query), {}).get("recall"),
                     error=self.checks.error(query, arm, baselines[arm]),
                     times=times[query, arm],
+                    doubt=self._doubt(query, arm, baselines[arm]),
                 )
                 for n, (query, arm) in numbered.items()
             ]
+        )
+
+    def _doubt(self, query: str, *arms: str) -> str:
+        if not (lacking := self.checks.lacking_jit(query, *arms)):
+            return ""
+        return (
+            f"{lacking[0]} would compile it with JIT, which no build of that release here has. "
+            "Install your distribution's package of it, which is then used"
         )
 
     @cached_property
@@ -131,6 +163,17 @@ class Outcome:
         return [each for each in self.comparisons if each.gate == UNDECIDED]
 
     @property
+    def next_step(self) -> str:
+        """The command that looks for a fix, if anything is slower and one could be tried."""
+        can_try = not (self.question.origins or any(a.server for a in self.question.arms.values()))
+        is_slower = any(each.verdict == "slower" for each in self.comparisons)
+        return (
+            "To look for a fix and measure it, run: pgstudy run fix"
+            if is_slower and can_try
+            else ""
+        )
+
+    @property
     def differing(self) -> list[Comparison]:
         return [each for each in self.comparisons if each.ratio.differs and not each.fault]
 
@@ -138,12 +181,80 @@ class Outcome:
         """An arm's evidence, from the experiment on which the arm `judged` was judged."""
         found = examining.facts("found", arm=arm, query=query).value
         source = self.source(query, judged)
-        return Side.of(arm, source, next(iter(found), None), arm=arm, step=query)
+        counts = examining.facts("instructions", arm=arm, query=query).value
+        facts: dict[str, Any] = next(iter(found), {}) | {"instructions": next(iter(counts), {})}
+        return Side.of(arm, source, facts, arm=arm, step=query)
 
     def sides(self, examining: Results, pair: Comparison) -> list[Side]:
+        arms = pair.baseline, pair.arm
+        touched = origins.touched_between(*map(self.question.origins.get, arms))
         return [
-            self.side(examining, pair.query, arm, pair.arm) for arm in (pair.baseline, pair.arm)
+            replace(self.side(examining, pair.query, arm, pair.arm), touched=touched)
+            for arm in arms
         ]
+
+    def row_that_differs_most(self, query: str) -> int:
+        """Of a query's rows of values, the one whose time differs most between any two arms."""
+        samples = self.source(query).samples("seconds_by_row", step=query)
+        samples = samples.dropna(subset="seconds_by_row")
+        by_row = pd.DataFrame(list(samples["seconds_by_row"]), index=samples["arm"])
+        medians = by_row.groupby(level=0).median()
+        spread = (medians.max() - medians.min()).dropna()
+        return int(spread.idxmax()) if len(spread) else 0
+
+    @property
+    def countable(self) -> list[Comparison]:
+        """Those between builds from source whose queries are quick enough to count."""
+        return [
+            each
+            for each in self.comparisons
+            if {each.arm, each.baseline} <= self.question.origins.keys()
+            and not each.fault
+            and each.times[0].mean < COUNTED_BELOW_S
+        ]
+
+    @property
+    def by_patch(self) -> list[str]:
+        """For a series, what each patch changed against the step before it."""
+        built, time, said = self.question.origins, self.metric("seconds"), []
+        steps = {
+            patch: time.where(arm=later) / time.where(arm=earlier)
+            for earlier, later in permutations(built, 2)
+            if (patch := origins.added_patch(built[earlier], built[later]))
+        }
+        if len(steps) > 1:
+            for patch, ratios in side_by_side("patch", steps).corrected().each("patch"):
+                changed = ratios.only(lambda ratio: ratio.differs)
+                said.append(
+                    sentence("With {}, against the step before: {:change}.", patch, changed)
+                    or f"With {patch}, no query is shown to differ from the step before."
+                )
+        return said
+
+    def as_brief_rows(self, sides: Mapping[Place, Sequence[Side]]) -> list[dict[str, Any]]:
+        """For a mail: the times, their ratio, and that of the instructions where it is known."""
+        rows, several = [], len(self.question.baselines) > 1
+        for each in self.comparisons:
+            row = {"query": each.label(several), "before": each.times[0], "after": each.times[1]}
+            row["ratio"] = each.fault or each.ratio.cell.text(interval=True).partition(";")[0]
+            counts = [side.instructions.get("total", 0) for side in sides.get(each.key, ())]
+            if counts and all(counts):
+                row["instr."] = f"{counts[1] / counts[0]:.3f}×"
+            rows.append(row)
+        return rows
+
+    @property
+    def method(self) -> str:
+        """What was done in this run, in a few sentences."""
+        ways = {self.question.way(query) for query in self.question.queries}
+        blocks = max(each.ratio.blocks for each in self.comparisons)
+        said = [f"Each of up to {counted(blocks, 'block')} starts new servers."]
+        if any(origin["layout"] == "drawn" for origin in self.question.origins.values()):
+            said.append("They are linked in a new random order each time, against layout effects.")
+        said += [_METHODS[way] for way in WAYS if way in ways]
+        if self.question.cache == "cold":
+            said.append("Their files are evicted from the page cache first.")
+        return " ".join([*dict.fromkeys(said), "Brackets hold 95% intervals across blocks."])
 
     def recalls(self, query: str) -> dict[str, float]:
         """By arm, with the first baseline at 1. Empty unless the query asks for `recall`."""
@@ -161,25 +272,26 @@ class Outcome:
             for c in self.comparisons
         ]
 
-    @property
-    def whole_workload(self) -> list[str]:
+    def whole_workload(self, without: Collection[str] = ()) -> list[str]:
         """For each arm, the change in all queries together, each weighted by its `calls`."""
-        queries, time, said = self.question.queries.values(), self.metric("seconds"), []
-        calls = {
-            q.name: q.form["calls"]
-            for q in queries
-            if isinstance(q, SqlWorkload) and q.form.get("calls")
-        }
+        time, said = self.metric("seconds"), []
+        calls = {name: query.calls for name, query in self.question.queries.items() if query.calls}
         for arm, baseline in self.question.baselines.items() if calls else ():
-            unfit = {c.query for c in self.comparisons if c.arm == arm and (c.fault or not c.ratio)}
+            own = [c for c in self.comparisons if c.arm == arm]
+            unfit = {*without, *(c.query for c in own if c.fault or c.doubt or not c.ratio)}
             whole = time.weighted_total("query", {q: n for q, n in calls.items() if q not in unfit})
             change = whole.where(arm=arm) / whole.where(arm=baseline)
-            left_out = [query for query in calls if query in unfit]
-            but = f" That leaves out {listed(left_out)}." if left_out else ""
-            said.append(
-                sentence("Weighted by calls, the whole workload on {} is {:change}.", arm, change)
-                + but
+            left_out = [
+                query
+                for query in [*calls, *self.checks.set_aside]
+                if query in unfit or query not in calls
+            ]
+            more = [f"{len(left_out) - MOST_NAMED} more"] if left_out[MOST_NAMED:] else []
+            but = f" That leaves out {listed(left_out[:MOST_NAMED] + more)}." if left_out else ""
+            total = sentence(
+                "Weighted by calls, the whole workload on {} is {:change}.", arm, change
             )
+            said.append((total or f"There is no total for the workload on {arm}.") + but)
         return said
 
     @property
@@ -189,7 +301,13 @@ class Outcome:
         small = [
             c for c in self.differing if c.ratio.within(LAYOUT_SHARE).verdict != "not reproduced"
         ]
-        if any(arms[c.arm].version != arms[c.baseline].version for c in small):
+        drawn = {
+            arm for arm, origin in self.question.origins.items() if origin["layout"] == "drawn"
+        }
+        if any(
+            arms[c.arm].version != arms[c.baseline].version and not {c.arm, c.baseline} <= drawn
+            for c in small
+        ):
             said.append(
                 "A difference of a few percent is one between these two binaries. The layout of "
                 "their code alone can cause that much."

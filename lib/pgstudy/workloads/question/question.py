@@ -5,12 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pgstudy.analysis.plans import Plan
 from pgstudy.errors import InputError, suggest
 from pgstudy.measure.trial import ANSWER_KEY_LABEL, Trial
 from pgstudy.parameters import setup as set_ups
 from pgstudy.postgres import lexer
+from pgstudy.postgres.source.origins import Origin, named
 from pgstudy.postgres.versions import major
-from pgstudy.server import answers, examining
+from pgstudy.privacy import without_constants
+from pgstudy.server import answers, counting, examining
 from pgstudy.server.postgres import Cache, Postgres
 from pgstudy.server.sample import Sample
 from pgstudy.server.session import Session
@@ -24,8 +27,11 @@ from pgstudy.workloads.question.workloads import ScriptWorkload, SqlWorkload, Wo
 # The ways to time a query, as a report names them. It gets the first that suits every arm.
 READ, COMMITTED, ROLLED_BACK = "rounds", "rounds, with the commit", "rounds, without the commit"
 PGBENCH, FRESH = "rounds of pgbench", "fresh server"
-WAYS = (READ, COMMITTED, ROLLED_BACK, PGBENCH, FRESH)
+REPLAYED = "replay, with the commit"
+WAYS = (READ, COMMITTED, ROLLED_BACK, PGBENCH, REPLAYED, FRESH)
 MOST_DRAWS = 100
+SAID_FROM_S = 60
+MOST_LINES_IN_A_MAIL = 10
 READ_ONLY = "SET default_transaction_read_only = on"
 
 
@@ -40,29 +46,48 @@ class Question:
     timeout: float
     in_turns: bool
     share_data: bool
+    # By arm, what a build from source was made of.
+    origins: Mapping[str, Origin]
     ways: Mapping[str, str] = field(default_factory=dict)
     # By query and arm: the plan to draw samples for, or `sampling.ANEW`.
     draws: Mapping[tuple[str, str], str] = field(default_factory=dict)
     has_deferred_triggers: bool = False
 
     @classmethod
-    def of(cls, study: Study) -> "Question":
-        """From the study's parameters, which are named as in `compare`."""
-        given = study.parameters
+    def of(cls, study: Study, *, least_arms: int = 2, **instead: Any) -> "Question":
+        """From the study's parameters, which are named as in `compare`, or these `instead`."""
+        given = {"sweep": {}, "settings": {}, "replay": "", **study.parameters, **instead}
         crossed = arms.crossed(given["arms"], given["sweep"])
+        if len(crossed) < least_arms:
+            raise InputError("Parameter arms: it needs at least 2, or a `sweep` of several values.")
         versions = sorted({arm.version for arm in crossed.values() if arm.version}, key=major)
         client = versions[-1] if versions else None  # its pgbench drives every arm
         queries = workloads.of_queries(given["queries"], client, given["timeout_s"])
         steps = set_ups.steps_of(given["setup"])
         scale = next(filter(None, (each.tables_scale for each in queries.values())), 0)
-        question = cls(
+        from pgstudy.workloads.question.replaying import ReplayedQuestion  # which builds on this
+
+        question = (ReplayedQuestion if given["replay"] else Question)(
             crossed,
             queries,
-            SharedSetup(steps, given["database"], given["vacuum"], client, scale),
+            SharedSetup(
+                steps,
+                given["database"],
+                given["vacuum"],
+                client,
+                scale,
+                given["settings"],
+                given["replay"],
+            ),
             given["cache"],
             given["timeout_s"],
             in_turns=given["rounds"] and given["cache"] == "warm",
             share_data=given["share_data"],
+            origins={
+                name: origin
+                for name, arm in crossed.items()
+                if (origin := study.builds[arm.version or arm.server].get("origin"))
+            },
         )
         if study.measuring:
             question.require_sound()
@@ -72,6 +97,8 @@ class Question:
     def require_sound(self) -> None:
         families = {arm.family for arm in self.arms.values()}
         for query in self.queries.values():
+            if isinstance(query, SqlWorkload) and query.lacks_values:
+                raise InputError(f"The query {query.name} has its values in the `replay` alone.")
             sql = query.form["sql"] if isinstance(query, SqlWorkload) else ""
             for name in () if isinstance(sql, str) else sql.keys() - families:
                 raise InputError(
@@ -102,7 +129,34 @@ class Question:
         for warning in dict.fromkeys(filter(None, (q.warning for q in self.queries.values()))):
             study.announce(f"Warning: {warning}")
         block_s = len(self.arms) * sum(query.least_seconds for query in self.queries.values())
-        study.expect((study.parameters["blocks"] or 3) * block_s)
+        if (least_s := (study.parameters["blocks"] or 3) * block_s) > SAID_FROM_S:
+            study.expect(least_s)
+
+    def varied(
+        self, arm: str, changes: Mapping[str, Any], *, beside: Sequence[str] = (), only: str = ""
+    ) -> "Question":
+        """That arm as the baseline of its variations, with others `beside`, on `only` one query.
+
+        A change has `settings`, a `setup` of SQL and a `rewrite`, each of which may be empty.
+        """
+        if self.arms[arm].server:
+            raise InputError(f"{arm} is an existing server, where nothing is tried. Give a dump.")
+        first = replace(self.arms[arm], baseline=arm, reference=arm, swept=())
+        found = {arm: first}
+        found |= {n: replace(self.arms[n], baseline=arm, reference=arm) for n in beside if n != arm}
+        for name, change in changes.items():
+            settings, steps = {**first.settings, **change.settings}, set_ups.steps_of(change.setup)
+            # A setting of the change doesn't make the set-up run again.
+            found[name] = replace(
+                first,
+                name=name,
+                settings=settings,
+                setup=[*first.setup, *steps],
+                swept=list(change.settings),
+                rewrite=change.rewrite,
+            )
+        queries = {only: self.queries[only]} if only else self.queries
+        return replace(self, arms=found, queries=queries, draws={})
 
     @property
     def baselines(self) -> dict[str, str]:
@@ -118,6 +172,18 @@ class Question:
         found = {"Set-up": set_ups.shown(self.shared.steps)}
         found |= {f"Set-up of {arm.family}": set_ups.shown(arm.setup) for arm in self.arms.values()}
         return found | {c: text for q in self.queries.values() for c, text in q.texts.items()}
+
+    @property
+    def in_brief(self) -> str:
+        """For a mail: each arm's source and settings, and the SQL if that is short."""
+        lines = []
+        for name, arm in self.arms.items():
+            build = named(self.origins[name]) if name in self.origins else arm.version or arm.server
+            settings = [f"{key} = {value}" for key, value in arm.settings.items()]
+            lines.append(f"-- {name}: {', '.join([build, *settings])}")
+        sql = [f"-- {caption}\n{text.strip()}" for caption, text in self.texts.items() if text]
+        is_short = "\n".join(sql).count("\n") < MOST_LINES_IN_A_MAIL
+        return "\n".join([*lines, *(sql if is_short else ["-- The SQL is in repeat.sh."])])
 
     def way(self, query: str) -> str:
         return self.ways.get(query, FRESH) if self.in_turns else FRESH
@@ -152,7 +218,9 @@ class Question:
         if (clients := max(each.clients for each in self.queries.values()) + 10) > 100:
             chosen = replace(chosen, settings={"max_connections": str(clients), **chosen.settings})
         # Until the queries were tried, any may write, and nothing is timed.
-        only_reads = bool(self.ways) and (not query or self.ways[query] == READ)
+        only_reads = {self.ways.get(name) for name in ([query] if query else self.together)} == {
+            READ
+        }
         cache: Cache = self.cache if self.ways and not drawn else "warm"
         shared = replace(self.shared, scale=scale)
         with arms.started(
@@ -175,9 +243,15 @@ class Question:
         trial.skip(f"in {MOST_DRAWS} samples of ANALYZE, {query.name} never got the others' plan")
 
     def take_turns(
-        self, trial: Trial, pg: Session, arm: str, query: str
+        self, trial: Trial, pg: Session, arm: str, *queries: str
     ) -> Generator[Work, Sample, None]:
         """To `yield from` in `study.rounds`."""
+        for query in queries:
+            yield from self._take_turns(trial, pg, arm, query)
+
+    def _take_turns(
+        self, trial: Trial, pg: Session, arm: str, query: str
+    ) -> Generator[Work, Sample, None]:
         workload, way = self.queries[query], self.ways[query]
         if isinstance(workload, ScriptWorkload):
             assert isinstance(pg, Postgres)
@@ -212,8 +286,28 @@ class Question:
             digest = answers.digest(answers.of(sample.results), key)
             trial.record("digest", {"query": sample.step, "digest": digest})
 
-    def examine(self, trial: Trial, pg: Session, arm: str, query: str) -> dict[str, Any]:
-        """Executed plans, waits and a profile, on a server as it was when the query was timed."""
+    def public(self, plan: Plan | None, query: str, arm: str) -> Any:
+        """A plan without the constants that the query's own text doesn't hold."""
+        if not plan or self.share_data:
+            return plan
+        return without_constants(plan, self.queries[query].text_on(self.arms[arm]))
+
+    def plan(self, trial: Trial, pg: Session, arm: str, query: str, row: int = 0) -> Any:
+        """The plan for that row of the query's values, without running it. None for a script."""
+        if not isinstance(workload := self.queries[query], SqlWorkload):
+            return None
+        sql = workload.query(trial, self.arms[arm])
+        return examining.plan_of(
+            pg, sql, timeout=self.timeout, private=not self.share_data, row=row
+        )
+
+    def examine(
+        self, trial: Trial, pg: Session, arm: str, query: str, row: int = 0
+    ) -> dict[str, Any]:
+        """Executed plans, waits and a profile, on a server as it was when the query was timed.
+
+        The plans are those for that `row` of its values.
+        """
         workload = self.queries[query]
         if isinstance(workload, ScriptWorkload):
             assert isinstance(pg, Postgres)
@@ -221,8 +315,17 @@ class Question:
         return examining.examine(
             pg,
             workload.query(trial, self.arms[arm]),
+            row=row,
             writes=self.ways[query] != READ,
             cold=self.cache == "cold",
             timeout=self.timeout,
             private=not self.share_data,
         )
+
+    def count_instructions(self, trial: Trial, arm: str, query: str) -> None:
+        """Record those of one execution, if the query is SQL and anything here can count them."""
+        workload = self.queries[query]
+        with self.server(trial, arm, query) as pg:
+            if isinstance(workload, SqlWorkload) and isinstance(pg, Postgres):
+                sql, writes = workload.query(trial, self.arms[arm]), self.ways[query] != READ
+                trial.record("instructions", counting.instructions_of(pg, sql, writes=writes))

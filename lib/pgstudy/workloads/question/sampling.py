@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import scipy
 
-from pgstudy.analysis import plan_work, plans
+from pgstudy.analysis import plans
 from pgstudy.analysis.plans import Plan
 from pgstudy.intervals import ALPHA
 from pgstudy.server import examining
@@ -47,7 +47,7 @@ def name_of(found: Sequence[Plan]) -> str:
 
 def sampled_tables(pg: Session, found: Sequence[Plan], words: Collection[str] = ()) -> list[str]:
     """Those in the plans, or among the words, of which ANALYZE reads only a part."""
-    named = {node.get("Relation Name", "") for plan in found for node in plan_work.nodes(plan)}
+    named = {node.get("Relation Name", "") for plan in found for node in plans.nodes(plan)}
     return [name for (name,) in pg.execute(_SAMPLED, [[name.lower() for name in {*named, *words}]])]
 
 

@@ -46,11 +46,24 @@ class SqlWorkload:
             return {caption: sql}
         return {f"{caption}, on {arm}": text for arm, text in sql.items()}
 
+    @property
+    def logged_ms(self) -> float | None:
+        return self.form.get("logged_ms")
+
+    @property
+    def calls(self) -> float:
+        return float(self.form.get("calls", 0))
+
+    @property
+    def lacks_values(self) -> bool:
+        is_logged = self.logged_ms is not None and not self.form.get("values")
+        return is_logged and bool(lexer.parameter_count(str(self.form["sql"])))
+
     def text_on(self, arm: Arm) -> str:
         sql = self.form["sql"]
         if not isinstance(sql, str) and arm.family not in sql:
             raise InputError(f"The query {self.name} has no text for the arm {arm.family}.")
-        return str(sql if isinstance(sql, str) else sql[arm.family])
+        return arm.rewritten(self.name, sql if isinstance(sql, str) else sql[arm.family])
 
     def query(self, trial: Trial, arm: Arm) -> Query:
         text, values = self.text_on(arm), self.form.get("values", ())
@@ -71,6 +84,9 @@ class ScriptWorkload:
     script: Script
     client: str | None
     timeout: float
+    # What logged SQL has, and a script lacks.
+    logged_ms = None
+    calls = 0
 
     @property
     def clients(self) -> int:

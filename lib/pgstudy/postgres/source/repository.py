@@ -1,0 +1,162 @@
+"""Read a user's source through a git folder of our own, so that theirs is never written to."""
+
+import codecs
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pgstudy.errors import InputError, ProgramFailed
+from pgstudy.host import cache, programs
+from pgstudy.progress import say
+
+_URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
+# In PostgreSQL's style, a function's name begins its line.
+_CHANGED_FUNCTION = re.compile(r"(?m)^(?:@@ [^@]* @@ |[-+])(\w+)\(")
+
+
+class Commit(NamedTuple):
+    id: str
+    subject: str
+    parent: str
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source))
+
+
+def _git(*arguments: str | Path, folder: Path | None = None, **variables: str | Path) -> str:
+    if not shutil.which("git"):
+        raise InputError("Building from source takes git. Install it.")
+    kept = {n: v for n, v in os.environ.items() if not n.startswith("GIT_") or "SSH" in n}
+    env = kept | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    env |= {name: str(value) for name, value in variables.items()}
+    quiet = ["-c", "core.autocrlf=false", "-c", "core.fsmonitor=false", "-c", "gc.auto=0"]
+    return programs.run(["git", *quiet, *arguments], env=env, cwd=folder, umask=0o022).strip()
+
+
+def _fetched(url: str) -> Path:
+    clone = cache.part("builds") / f"clone-{hashlib.sha256(url.encode()).hexdigest()[:12]}"
+    say(f"Fetching {url}")
+    try:
+        _git("init", "-q", "--bare", clone)
+        _git(
+            "fetch",
+            "-q",
+            "--tags",
+            "--force",
+            "--",
+            url,
+            "+refs/heads/*:refs/heads/*",
+            "+HEAD:refs/heads/fetched-head",
+            folder=clone,
+        )
+        _git("symbolic-ref", "HEAD", "refs/heads/fetched-head", folder=clone)
+    except ProgramFailed as error:
+        raise InputError(f"Can't fetch {url}: {error}") from None
+    return clone
+
+
+class Source:
+    """A checkout, an unpacked tarball, or the cached clone of a URL. It is only read."""
+
+    def __init__(self, source: str) -> None:
+        self.name = source
+        self.folder = _fetched(source) if is_url(source) else Path(source)
+        self.is_bare = (self.folder / "HEAD").is_file() and (self.folder / "objects").is_dir()
+        self.has_history = self.is_bare or (self.folder / ".git").exists()
+
+    def git(self, *arguments: str) -> str:
+        return _git(*arguments, folder=self.folder)
+
+    def commit(self, ref: str) -> Commit:
+        if not self.has_history:
+            raise InputError(f"{self.name} is no git checkout, so it has no {ref}.")
+        for name in (ref, f"origin/{ref}"):
+            try:
+                found = self.git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+            except ProgramFailed as error:
+                if "single revision" not in str(error):
+                    raise InputError(f"Can't read {self.name}: {error}") from None
+                continue
+            return self._log("-1", found.split()[-1])[0]
+        raise InputError(f"{self.name} has no branch, tag or commit {ref!r}. Check its name.")
+
+    def commits_between(self, good: str, bad: str) -> list[Commit]:
+        """From `good` to `bad`, along first parents. A side branch is left where it began."""
+        first, last = self.commit(good), self.commit(bad)
+        later = self._log("--first-parent", "--reverse", f"{first.id}..{last.id}")
+        if not later and first != last:
+            raise InputError(f"{bad} comes before {good}. The good end must be the earlier one.")
+        return [first, *later]
+
+    def _log(self, *arguments: str) -> list[Commit]:
+        lines = self.git("log", "--no-show-signature", "--format=%H%x00%s%x00%P", *arguments)
+        fields = (line.split("\0") for line in lines.splitlines())
+        return [Commit(id, subject, parents.partition(" ")[0]) for id, subject, parents in fields]
+
+
+class Tree:
+    """The files to be built, as git's index of them. `id` changes with their content."""
+
+    def __init__(self, source: Source, own: Path) -> None:
+        self._source, self._own = source, own
+        _git("init", "-q", "--bare", own)
+        if source.has_history:
+            objects = source.folder / source.git("rev-parse", "--git-path", "objects")
+            (own / "objects/info/alternates").write_text(f"{objects}\n")
+
+    def _git(self, *arguments: str | Path, **variables: Path) -> str:
+        variables = {"GIT_DIR": self._own, "GIT_WORK_TREE": self._own, **variables}
+        return _git(*arguments, folder=variables["GIT_WORK_TREE"], **variables)
+
+    @property
+    def id(self) -> str:
+        return self._git("write-tree")
+
+    def take(self, commit: Commit) -> None:
+        self._git("read-tree", commit.id)
+
+    def take_working_files(self) -> None:
+        """With the edits and the new files, but for those that .gitignore names."""
+        folder = self._source.folder
+        self._git("update-index", "-q", "--refresh", GIT_WORK_TREE=folder)
+        self._git("add", "--all", "--no-warn-embedded-repo", GIT_WORK_TREE=folder)
+
+    def apply(self, patch: Path) -> None:
+        # As a mail program or an editor on Windows may have saved it.
+        text = patch.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        (self._own / "patch").write_bytes(text.rstrip(b"\n") + b"\n\n")
+        try:
+            self._git("apply", "--cached", "--whitespace=nowarn", self._own / "patch")
+        except ProgramFailed as error:
+            why = "; ".join(re.findall(r"(?m)^error: (.*)", str(error))[:4])
+            raise InputError(
+                f"{patch.name} does not apply: {why}. Rebase it, or name the `ref` that it is for."
+            ) from None
+
+    def file_id(self, path: str) -> str:
+        """Empty if the tree has no such file."""
+        return "".join(self._git("ls-files", "--stage", path).split()[1:2])
+
+    def functions_changed_since(self, earlier: str) -> list[str]:
+        options = ["--cached", "--no-color", "--no-ext-diff", "-U0"]
+        try:
+            changes = self._git("diff", *options, earlier, "--", "*.c", "*.h")
+        except ProgramFailed:  # a shallow clone may lack the parent
+            return []
+        return sorted(set(_CHANGED_FUNCTION.findall(changes)))
+
+    def write_to(self, folder: Path, index: Path) -> None:
+        """`index` says what the folder holds, so that only the files that differ are written."""
+        self._git("read-tree", "--reset", "-u", self.id, GIT_WORK_TREE=folder, GIT_INDEX_FILE=index)
+
+
+@contextmanager
+def tree_of(source: Source) -> Iterator[Tree]:
+    with cache.scratch() as own:
+        yield Tree(source, own)

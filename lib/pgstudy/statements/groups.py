@@ -1,0 +1,159 @@
+"""Group an application's transactions by their statements, and keep a sample to replay."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgstudy.postgres import lexer
+from pgstudy.statements import shapes
+from pgstudy.statements.executions import Execution
+from pgstudy.statements.transactions import Step, Transaction
+
+# The log's beginning is replayed without a gap, as later transactions need what earlier ones wrote.
+MOST_IN_A_ROW, MOST_MS_IN_A_ROW, MOST_STEPS_IN_A_ROW = 2000, 10_000, 10_000
+# From the rest, each group gets up to this many at random, and no more than fit in that time.
+MOST_SAMPLED, MOST_SAMPLED_MS = 20, 1000
+MOST_GROUPS = 5000
+RARE = "statements that take little of the time"
+
+
+@dataclass
+class Group:
+    """`texts` are its statements' shapes. From pg_stat_statements, `row` has its constants."""
+
+    texts: tuple[str, ...]
+    calls: float = 0
+    milliseconds: float = 0
+    first: list[Transaction] = field(default_factory=list)
+    later: list[Transaction] = field(default_factory=list)
+    row: list[str | None] | None = None
+
+    @property
+    def table(self) -> str:
+        """The first that it names."""
+        named = r"(?i)\b(?:from|into|update)\s+(?:\S+\.)?\"?([a-z_]\w*)"
+        return next((found[1] for text in self.texts if (found := re.search(named, text))), "")
+
+    def sample(self) -> list[Transaction]:
+        """Those that can be replayed, in the log's order."""
+        chosen = list(filter(has_its_values, self.first))
+        for transaction in filter(has_its_values, self.later):
+            if len(chosen) >= MOST_SAMPLED or sum(t.milliseconds for t in chosen) > MOST_SAMPLED_MS:
+                break
+            chosen.append(transaction)
+        return sorted(chosen, key=lambda transaction: transaction.place)
+
+
+def has_its_values(transaction: Transaction) -> bool:
+    return all(
+        (values := step.execution.values) is not None
+        and len(values) == lexer.parameter_count(step.execution.sql)
+        for step in transaction.steps
+    )
+
+
+class Database:
+    """What was run in one database. `left_out` has milliseconds by reason."""
+
+    def __init__(self) -> None:
+        self.groups: dict[tuple[str, ...], Group] = {}
+        self.left_out: dict[str, float] = defaultdict(float)
+        self._chance = random.Random(0)
+        self._count = self._steps = 0
+        self._milliseconds = 0.0
+        self._is_at_the_beginning = True
+
+    @property
+    def milliseconds(self) -> float:
+        return sum(group.milliseconds for group in self.groups.values())
+
+    def leave_out(self, why: str, milliseconds: float) -> None:
+        self.left_out[why] += milliseconds
+
+    def count(self, texts: tuple[str, ...], calls: float, milliseconds: float) -> Group:
+        if not (group := self.groups.get(texts)):
+            if len(self.groups) >= MOST_GROUPS:
+                self._drop_the_least()
+            group = self.groups[texts] = Group(texts)
+        group.calls += calls
+        group.milliseconds += milliseconds
+        return group
+
+    def _drop_the_least(self) -> None:
+        for group in sorted(self.groups.values(), key=lambda g: g.milliseconds)[: MOST_GROUPS // 2]:
+            self.leave_out(RARE, self.groups.pop(group.texts).milliseconds)
+
+    def add(self, transaction: Transaction) -> None:
+        group = self.count(transaction.texts, 1, transaction.milliseconds)
+        if self._is_at_the_beginning:
+            group.first.append(transaction)
+            self._count += 1
+            self._steps += len(transaction.steps)
+            self._milliseconds += transaction.milliseconds
+            self._is_at_the_beginning = (
+                self._count < MOST_IN_A_ROW
+                and self._steps < MOST_STEPS_IN_A_ROW
+                and self._milliseconds < MOST_MS_IN_A_ROW
+            )
+        elif len(group.first) < MOST_SAMPLED:
+            # Shuffled as it fills, so that any first few of them are a fair sample too.
+            place = self._chance.randrange(int(group.calls) - len(group.first))
+            if len(group.later) < MOST_SAMPLED:
+                group.later.insert(place, transaction)
+            elif place < MOST_SAMPLED:
+                group.later[place] = transaction
+
+
+def as_query(group: Group, sample: list[Transaction]) -> dict[str, Any]:
+    """Its entry in a parameter file. One statement gets values, to be timed on its own too."""
+    entry: dict[str, Any] = {"sql": ";\n".join(group.texts), "calls": round(group.calls)}
+    entry["logged_ms"] = round(group.milliseconds, 3)
+    if group.row:
+        return entry | {"inline": True, "values": [group.row]}
+    steps = [s for t in sample for s in t.steps if s.shape.kind in (shapes.QUERY, shapes.WRITE)]
+    steps = [step for step in steps if not step.prepare] if len(group.texts) == 1 else []
+    steps = [
+        steps[n]
+        for n in sorted(random.Random(0).sample(range(len(steps)), min(len(steps), MOST_SAMPLED)))
+    ]
+    filled = [shapes.with_values(s.execution.sql, s.execution.values or []) for s in steps]
+    if any(is_inline for _, _, is_inline in filled):
+        entry["inline"] = True
+    elif any(step.execution.name for step in steps):
+        entry["prepared"] = True
+    rows = [row for _, row, is_inline in filled if row and is_inline == ("inline" in entry)]
+    return entry | ({"values": rows} if rows else {})
+
+
+def as_records(
+    samples: dict[str, list[Transaction]], groups: dict[str, Group]
+) -> Iterable[dict[str, Any]]:
+    """The lines of a replay file, in the log's order."""
+
+    def sent(execution: Execution) -> dict[str, Any]:
+        values = execution.values
+        return {"sql": execution.sql} | (
+            {} if execution.stage == "statement" else {"values": values}
+        )
+
+    def of_step(step: Step, texts: tuple[str, ...]) -> dict[str, Any]:
+        execution = step.execution
+        optional = {
+            "name": execution.name and f"{execution.process} {execution.name}",
+            "prepare": step.prepare,
+            "statement": step.shape.text and texts.index(step.shape.text) + 1,
+            "logged_ms": round(execution.milliseconds, 3),
+        }
+        return sent(execution) | {key: value for key, value in optional.items() if value}
+
+    pairs = [(transaction, name) for name, sample in samples.items() for transaction in sample]
+    for transaction, name in sorted(pairs, key=lambda pair: pair[0].place):
+        yield {
+            "query": name,
+            "role": transaction.role,
+            "settings": list(map(sent, transaction.settings)),
+            "steps": [of_step(step, groups[name].texts) for step in transaction.steps],
+        }

@@ -1,0 +1,121 @@
+"""A statement's shape: its text without anyone's data, by which its executions are grouped."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from pgstudy.postgres import lexer
+
+QUERY, WRITE, BEGIN, END, SET, CURSOR = "query", "write", "begin", "end", "set", "cursor"
+FETCH, PREPARE, EXECUTE, HELPER, SEVERAL = "fetch", "prepare", "execute", "helper", "several"
+# The kinds that are not replayed, each as a report gives the reason.
+MONITORING = "monitoring, and queries on the catalogs"
+OTHER = "DDL, COPY, maintenance and other commands"
+CUT = "statements that are cut off in the log"
+_KINDS = {
+    **dict.fromkeys(["SELECT", "WITH", "TABLE", "VALUES"], QUERY),
+    **dict.fromkeys(["INSERT", "UPDATE", "DELETE", "MERGE", "CALL"], WRITE),
+    **dict.fromkeys(["BEGIN", "START"], BEGIN),
+    **dict.fromkeys(["COMMIT", "END", "ROLLBACK", "ABORT"], END),
+    **dict.fromkeys(["SET", "RESET", "DISCARD"], SET),
+    **dict.fromkeys(["FETCH", "MOVE", "CLOSE"], FETCH),
+    **dict.fromkeys(["SAVEPOINT", "RELEASE", "LOCK", "NOTIFY"], HELPER),
+    **{"DECLARE": CURSOR, "PREPARE": PREPARE, "EXECUTE": EXECUTE, "SHOW": MONITORING},
+}
+_ABOUT_THE_SERVER = re.compile(
+    r'\b(FROM|JOIN) "?(pg_|information_schema\b)'
+    r"|^SELECT (pg_catalog\.)?"
+    r"(version|current_\w+|pg_(?!sleep|notify|(try_)?advisory_xact)\w+)\([^()]*\)( AS \w+)?$",
+    re.IGNORECASE,
+)
+_ITEM = r"-?(?:\$\d+|NULL|DEFAULT|true|false)(?:::[\w ]+(?:\[\])?)?"
+_ITEMS = rf" ?{_ITEM}(?: ?, ?{_ITEM})* ?"
+_LIST = re.compile(
+    rf"(?<=\bIN\(){_ITEMS}(?=\))|(?<=\bIN \(){_ITEMS}(?=\))|(?<=\bARRAY\[){_ITEMS}(?=\])"
+    rf"|(?<=\bVALUES )\({_ITEMS}\)(?: ?, ?\({_ITEMS}\))+",
+    re.IGNORECASE,
+)
+# A quick way to drop what varies between executions. The lexer would take twenty times as long.
+_VARYING = re.compile(
+    r"[\d'/](?:(?<=')[^']*'(?:'[^']*')*|(?<=/)\*[^*]*\*/|(?<=\d)(?<![\w$].)[\d.]*)"
+)
+_NEEDS_THE_LEXER = re.compile(r"\\|--|\$\w*\$")
+MOST_REMEMBERED = 20_000
+
+
+class Shape(NamedTuple):
+    kind: str
+    text: str
+
+
+_by_outline: dict[str, Shape | None] = {}
+
+
+def of(sql: str) -> Shape:
+    outline = _VARYING.sub("?", sql)
+    if shape := _by_outline.get(outline):
+        return shape
+    shape = _exactly(sql)
+    if len(_by_outline) > MOST_REMEMBERED:
+        _by_outline.clear()
+    # If no constant is left in the shape, as the 1 of GROUP BY 1 is, the outline decides it.
+    if len(outline) < 5000 and not (
+        _VARYING.search(shape.text) or _NEEDS_THE_LEXER.search(outline)
+    ):
+        _by_outline[outline] = shape
+    return shape
+
+
+def _exactly(sql: str) -> Shape:
+    return _of_short(sql) if len(sql) < 2000 else _of_short.__wrapped__(sql)
+
+
+@lru_cache(MOST_REMEMBERED)
+def _of_short(sql: str) -> Shape:
+    if any(token.kind == "open" for token in lexer.tokens(sql)):
+        return Shape(CUT, "")
+    if ";" in sql.rstrip("; \n") and len(lexer.statements(sql)) > 1:
+        return Shape(SEVERAL, "")
+    text = with_values(sql, [])[0]
+    kind = _KINDS.get(lexer.first_word(text), OTHER)
+    if re.match(
+        r"(?i)ROLLBACK( \w+)? TO\b|CREATE (LOCAL )?TEMP|SET (LOCAL|TRANSACTION|CONSTRAINTS)\b", text
+    ):
+        kind = HELPER
+    elif re.match(r"(?i)(PREPARE TRANSACTION|COMMIT PREPARED|ROLLBACK PREPARED)", text):
+        kind = OTHER
+    elif kind == QUERY and _ABOUT_THE_SERVER.search(text):
+        kind = MONITORING
+    elif kind == QUERY and re.search(r"(?i)\b(INSERT INTO|DELETE FROM|UPDATE \S+ SET)\b", text):
+        kind = WRITE
+    elif kind == QUERY and re.match(r"(?i)SELECT (pg_catalog\.)?set_config\(", text):
+        kind = SET
+    if kind in (CURSOR, PREPARE):
+        text = with_values(inner_query(sql), [])[0]
+    return Shape(kind, text if kind in (QUERY, WRITE, CURSOR, PREPARE) else "")
+
+
+def inner_query(sql: str) -> str:
+    """Of a DECLARE or a PREPARE."""
+    ending, found = "FOR" if lexer.first_word(sql) == "DECLARE" else "AS", lexer.tokens(sql)
+    next((token for token in found if token.text.upper() == ending), None)
+    return "".join(token.text for token in found).strip()
+
+
+def with_values(sql: str, values: list[str | None]) -> tuple[str, list[str | None], bool]:
+    """The shape's text, its row of values, and whether those are SQL to be written into it.
+
+    Constants may be anyone's data, so they become values. So does a whole list, of any length.
+    """
+    text, constants = lexer.without_constants(sql)
+    if not (constants or _LIST.search(text)):
+        return text, values, False
+    given = values or [None] * lexer.parameter_count(sql)
+    known = [*map(lexer.as_literal, given), *constants]
+    row: list[str | None] = []
+
+    def as_parameter(found: re.Match[str]) -> str:
+        row.append(re.sub(r"\$(\d+)", lambda number: known[int(number[1]) - 1], found[0]))
+        return f"${len(row)}"
+
+    return re.sub(rf"{_LIST.pattern}|(?<![\w$])\$\d+", as_parameter, text, flags=re.I), row, True

@@ -1,0 +1,203 @@
+"""Put executions together into transactions, each with the state of its session."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from pgstudy.postgres import lexer
+from pgstudy.statements import shapes
+from pgstudy.statements.executions import Execution
+from pgstudy.statements.shapes import Shape
+
+UNFINISHED = "transactions that the log has only a part of"
+HOUSEKEEPING = "SET, PREPARE and transaction control on their own"
+NOT_UTF8 = "statements that are not in UTF-8 (convert the log with iconv to use them)"
+NO_VALUES = "statements whose parameters have no values there"
+MOST_STEPS = 10_000
+MOST_SESSIONS = 5000
+_NAMED = re.compile(r'(?is)\s*(?:DECLARE|PREPARE|EXECUTE)\s+("[^"]+"|\w+)')
+_SETTING = re.compile(
+    r"(?is)\s*(?:(SET|RESET|DISCARD)\s+(?:SESSION\s+(?!AUTH|CHAR))?\"?([\w.]+)"
+    r"|SELECT [^']*'([^']*)')"
+)
+
+
+@dataclass(slots=True)
+class Step:
+    execution: Execution
+    shape: Shape
+    # For an EXECUTE, the PREPARE that it needs.
+    prepare: str = ""
+
+
+@dataclass(slots=True)
+class Transaction:
+    """`settings` are the SET statements that were in effect. `place` is its turn in a replay."""
+
+    database: str
+    role: str
+    settings: tuple[Execution, ...]
+    place: int = 0
+    steps: list[Step] = field(default_factory=list)
+    milliseconds: float = 0
+    has_written: bool = False
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """What makes two transactions the same. A loop counts once, however long it is."""
+        if len(self.steps) == 1:
+            return (self.steps[0].shape.text,)
+        return tuple(dict.fromkeys(step.shape.text for step in self.steps if step.shape.text))
+
+
+@dataclass(slots=True)
+class _Session:
+    database: str
+    role: str
+    settings: dict[str, Execution] = field(default_factory=dict)
+    prepared: dict[str, str] = field(default_factory=dict)
+    open: Transaction | None = None
+    # Those that have ended, but whose cursor WITH HOLD is still read.
+    holding: dict[str, Transaction] = field(default_factory=dict)
+
+
+class Sessions:
+    """`left_out` has the milliseconds of what can't be replayed, by database and reason."""
+
+    def __init__(self) -> None:
+        self.left_out: dict[tuple[str, str], float] = defaultdict(float)
+        self._sessions: dict[str, _Session] = {}
+        self._place = 0
+
+    def transactions(self, executions: Iterable[Execution]) -> Iterator[Transaction]:
+        for execution in executions:
+            message = execution.message
+            session = self._sessions.pop(execution.process, None)
+            # A process's number is used again, and a log may have none.
+            if session is None or not session.open:
+                database, role = message.database, message.user
+                if session and (session.database, session.role) != (database, role):
+                    yield from self._end(session)
+                    session = None
+                session = session or _Session(database, role)
+            self._sessions[execution.process] = session
+            if (shape := shapes.of(execution.sql)).kind != shapes.SEVERAL:
+                yield from self._take(session, execution, shape)
+            else:
+                texts = lexer.statements(execution.sql)
+                share = execution.milliseconds / len(texts)
+                for text in texts:
+                    part = replace(execution, sql=text, milliseconds=share)
+                    yield from self._take(session, part, shapes.of(text))
+            if len(self._sessions) > MOST_SESSIONS:
+                yield from self._end(self._sessions.pop(next(iter(self._sessions))))
+        for session in self._sessions.values():
+            yield from self._end(session)
+
+    def _end(self, session: _Session) -> Iterable[Transaction]:
+        self._drop_open(session)
+        return session.holding.values()
+
+    def _drop_open(self, session: _Session) -> None:
+        if session.open:
+            self.left_out[session.database, UNFINISHED] += session.open.milliseconds
+        session.open = None
+
+    def _leave_out(self, session: _Session, execution: Execution, why: str) -> tuple[()]:
+        self.left_out[session.database, why] += execution.milliseconds
+        return ()
+
+    def _take(self, session: _Session, execution: Execution, shape: Shape) -> Iterable[Transaction]:
+        """Returns the transactions that are whole with this execution."""
+        kind, step, sql = shape.kind, Step(execution, shape), execution.sql
+        if why := _why_unusable(execution, shape):
+            return self._leave_out(session, execution, why)
+        if kind == shapes.PREPARE:
+            session.prepared[_name_in(sql)] = sql
+            return self._leave_out(session, execution, HOUSEKEEPING)
+        if kind == shapes.EXECUTE:
+            logged = execution.message.detail.partition("prepare: ")[2]
+            if not (prepare := session.prepared.get(_name_in(sql), logged)):
+                return self._leave_out(session, execution, UNFINISHED)
+            step = Step(execution, shapes.of(shapes.inner_query(prepare)), prepare)
+        if kind == shapes.FETCH and session.holding:
+            for name, holder in session.holding.items():
+                if name.strip('"') in sql.lower():
+                    self._add(holder, step)
+                    return [session.holding.pop(name)] if lexer.first_word(sql) == "CLOSE" else ()
+        if kind == shapes.BEGIN or (session.open and len(session.open.steps) > MOST_STEPS):
+            self._drop_open(session)
+        is_alone = not session.open and kind != shapes.BEGIN
+        current = session.open or Transaction(
+            session.database, session.role, tuple(session.settings.values())
+        )
+        self._add(current, step)
+        if not is_alone and kind != shapes.END:
+            session.open = current
+            return ()
+        session.open = None
+        return self._finish(session, current)
+
+    def _add(self, transaction: Transaction, step: Step) -> None:
+        transaction.steps.append(step)
+        transaction.milliseconds += step.execution.milliseconds
+        # Its first write fixes its turn, so that sequences give the keys that they gave then.
+        if not transaction.has_written:
+            self._place += 1
+            transaction.place, transaction.has_written = (
+                self._place,
+                step.shape.kind == shapes.WRITE,
+            )
+
+    def _finish(self, session: _Session, transaction: Transaction) -> Iterable[Transaction]:
+        held = ""
+        for step in transaction.steps:
+            if step.shape.kind == shapes.SET and not _is_rolled_back(transaction):
+                _note_setting(session, step.execution)
+            elif step.shape.kind == shapes.CURSOR and re.search(
+                r"(?i)WITH HOLD", step.execution.sql
+            ):
+                held = _name_in(step.execution.sql)
+        if not any(transaction.texts):
+            self.left_out[session.database, HOUSEKEEPING] += transaction.milliseconds
+            return ()
+        if not held:
+            return (transaction,)
+        earlier, session.holding[held] = session.holding.get(held), transaction
+        return [earlier] if earlier else ()
+
+
+def _why_unusable(execution: Execution, shape: Shape) -> str:
+    detail = execution.message.detail
+    if "\N{REPLACEMENT CHARACTER}" in execution.sql or "\N{REPLACEMENT CHARACTER}" in detail:
+        return NOT_UTF8
+    if execution.message.is_cut:
+        return shapes.CUT
+    if shape.kind in (shapes.MONITORING, shapes.OTHER, shapes.CUT):
+        return shape.kind
+    return HOUSEKEEPING if execution.stage == "parse" else ""
+
+
+def _name_in(sql: str) -> str:
+    found = _NAMED.match(lexer.without_comments(sql[:300]))
+    return found[1].lower() if found else ""
+
+
+def _is_rolled_back(transaction: Transaction) -> bool:
+    return lexer.first_word(transaction.steps[-1].execution.sql) in ("ROLLBACK", "ABORT")
+
+
+def _note_setting(session: _Session, execution: Execution) -> None:
+    if not (found := _SETTING.match(lexer.without_comments(execution.sql))):
+        name, verb = f"{execution.sql} {(execution.values or [''])[0]}", "SELECT"
+    else:
+        name, verb = (found[2] or found[3]).lower(), (found[1] or "SELECT").upper()
+    if verb == "DISCARD" and name == "all":
+        session.settings.clear()
+    elif verb == "RESET" and name == "all":  # which leaves the role
+        session.settings = {n: s for n, s in session.settings.items() if n in ("role", "session")}
+    elif verb != "DISCARD":
+        session.settings.pop(name, None)
+        if verb != "RESET":
+            session.settings[name] = execution

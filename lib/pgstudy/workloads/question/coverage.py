@@ -1,0 +1,104 @@
+"""How much of the time that an application's log shows was rehearsed, and why the rest was not."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from pgstudy.analysis import units
+from pgstudy.workloads.question.outcome import Outcome
+
+# Machines differ, so a time is far from the logged one only past this factor. The log also lacks
+# each step's trip to the server, and a quick statement is mostly that.
+FAR_FACTOR, FAR_SECONDS, STEP_SECONDS = 5, 0.001, 0.0002
+
+
+class Gap(NamedTuple):
+    query: str
+    reason: str
+    milliseconds: float
+
+
+class Coverage:
+    """`left_out` has the milliseconds that `pgstudy question` did not take, by reason.
+
+    It is judged on the first arm, which stands for the server that was logged.
+    """
+
+    def __init__(self, outcome: Outcome, left_out: Mapping[str, float]) -> None:
+        self._outcome, self._checks = outcome, outcome.checks
+        self._arm = next(iter(outcome.question.arms))
+        queries = self._checks.asked.queries
+        self.has_times = any(query.logged_ms for query in queries.values())
+        # A log without durations has only its calls to go by.
+        self._logged = {
+            name: (query.logged_ms or 0) if self.has_times else query.calls
+            for name, query in queries.items()
+        }
+        self._whole = sum(self._logged.values()) + sum(left_out.values())
+        gaps = [Gap("", reason, milliseconds) for reason, milliseconds in left_out.items()]
+        gaps += [gap for query in queries for gap in self._gaps_of(query)]
+        self.gaps = sorted(
+            (gap for gap in gaps if gap.milliseconds), key=lambda gap: -gap.milliseconds
+        )
+
+    def _gaps_of(self, query: str) -> Iterator[Gap]:
+        logged, checks = self._logged[query], self._checks
+        if error := checks.set_aside.get(query):
+            yield Gap(query, f"it fails on every arm with {error}", logged)
+        elif why := checks.error(query, self._arm) or self._why_far(query):
+            yield Gap(query, why, logged)
+        else:
+            failure = checks.fact(query, self._arm, "failure")
+            failed, empty = (
+                checks.fact(query, self._arm, f"{kind}_share", 0) for kind in ("failed", "empty")
+            )
+            yield Gap(query, f"some of its executions fail with {failure}", logged * failed)
+            subject = "it" if empty + failed > 0.999 else "one of its statements"
+            yield Gap(query, f"{subject} matches no rows here", logged * empty)
+
+    def _why_far(self, query: str) -> str:
+        checks, asked = self._checks, self._checks.asked.queries[query]
+        time = self._outcome.metric("seconds").where(query=query, arm=self._arm)
+        if not time:
+            return "it was not timed"
+        if (
+            not (asked.logged_ms and asked.calls)
+            or checks.fact(query, self._arm, "empty_share", 0) > 0.999
+        ):
+            return ""
+        then = checks.fact(query, self._arm, "logged_s", asked.logged_ms / asked.calls / 1000)
+        least, most = sorted([then, time.mean])
+        slack = FAR_SECONDS + STEP_SECONDS * checks.fact(query, self._arm, "steps", 1)
+        if most > FAR_FACTOR * least and most - least > slack:
+            return f"it takes {time} on {self._arm}, and took {units.duration(then)} in the log"
+        return ""
+
+    @property
+    def share(self) -> float:
+        return (
+            max(0, 1 - sum(gap.milliseconds for gap in self.gaps) / self._whole)
+            if self._whole
+            else 0
+        )
+
+    @property
+    def not_rehearsed(self) -> set[str]:
+        """The queries of which less than half was."""
+        missing = dict.fromkeys(self._logged, 0.0)
+        for gap in self.gaps:
+            missing[gap.query] = missing.get(gap.query, 0) + gap.milliseconds
+        return {query for query, logged in self._logged.items() if missing[query] > logged / 2}
+
+    @property
+    def sentence(self) -> str:
+        # Rounded down, so that 100% means all.
+        shown = f"{int(round(self.share * 1000, 6)) / 10:g}%"
+        return (
+            f"This rehearses {shown} of the {'logged time' if self.has_times else 'logged calls'}."
+        )
+
+    def as_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"Share": units.percent(gap.milliseconds / self._whole), "Query": gap.query}
+            | {"Why it was not rehearsed": gap.reason}
+            for gap in self.gaps
+        ]

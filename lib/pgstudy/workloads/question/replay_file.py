@@ -1,0 +1,68 @@
+"""The file of logged transactions that `pgstudy question` writes. It is private, like a dump."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from pgstudy.errors import InputError
+from pgstudy.measure.trial import Trial
+from pgstudy.postgres.cluster import SUPERUSER
+
+_SET_ROLE = re.compile(
+    r"""(?i)\s*SET\s+(?:LOCAL\s+|SESSION\s+)?ROLE\s+(?:TO\s+|=\s*)?(?:['"](.+)['"]|(\w+))"""
+)
+
+
+class Sent(BaseModel, frozen=True):
+    """`values` is None for the simple protocol. `name` tells one prepared statement from another.
+
+    `statement` says which of its query's statements it is, from 1. A BEGIN or a FETCH has 0.
+    """
+
+    sql: str
+    values: tuple[str | None, ...] | None = None
+    name: str = ""
+    prepare: str = ""
+    statement: int = 0
+    logged_ms: float = 0
+
+
+class Logged(BaseModel):
+    """A transaction, with the role and the SET statements of its session."""
+
+    query: str
+    role: str = ""
+    settings: list[Sent] = []
+    steps: list[Sent]
+
+    @property
+    def logged_ms(self) -> float:
+        return sum(step.logged_ms for step in self.steps)
+
+
+def read(trial: Trial, label: str) -> list[Logged]:
+    def parsed() -> list[Logged]:
+        path = Path(trial.location(label))
+        try:
+            lines = path.read_text(encoding="utf-8-sig").split("\n")
+            return [Logged.model_validate_json(line) for line in lines if line.strip()]
+        except (OSError, UnicodeError, ValidationError):
+            raise InputError(
+                f"{path} is no replay file. Write it with `pgstudy question`."
+            ) from None
+
+    return trial.once(("replay", label), parsed)
+
+
+def roles_in(transactions: Sequence[Logged]) -> list[tuple[str, str]]:
+    """Each role that logged in, with itself and with each role that it became."""
+    pairs = set()
+    for logged in transactions:
+        role = logged.role or SUPERUSER
+        pairs.add((role, role))
+        for sent in (*logged.settings, *logged.steps):
+            if (found := _SET_ROLE.match(sent.sql)) and (found[2] or "").lower() != "none":
+                pairs.add((role, found[1] or found[2].lower()))
+    return sorted(pairs)

@@ -1,0 +1,2 @@
+# With no file, it takes the question of the latest run of `compare`.
+of: latest

@@ -1,0 +1,235 @@
+"""Builds from PostgreSQL's real source: patches, series, layouts, bisection and the mail."""
+
+import csv
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from support import (
+    PGSTUDY,
+    ask,
+    cli,
+    execute,
+    program,
+    query,
+    report_of,
+    require,
+    text_of_all,
+    wait_for,
+)
+
+from pgstudy.host import programs
+from pgstudy.postgres.source import compiling, history, layouts
+from pgstudy.postgres.source.recipe import Recipe
+
+FILE = "src/backend/utils/adt/name.c"
+# Compiling takes half as long without optimisation, and no test is about speed.
+PLAIN = {"cflags": "-O0"}
+
+
+def git(folder, *arguments):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return execute(["git", *author, *arguments], cwd=folder).stdout.strip()
+
+
+def commit(folder, subject, code):
+    """It adds code at the start of the function behind current_schema()."""
+    text = (folder / FILE).read_text()
+    at = text.index("\tif (search_path == NIL)")
+    (folder / FILE).write_text(f"{text[:at]}\t{code}\n{text[at:]}")
+    git(folder, "commit", "-qam", subject)
+    return git(folder, "rev-parse", "HEAD")
+
+
+@pytest.fixture(scope="session")
+def checkout(open_folder):
+    """`base` is the source as it came. `main` has four more commits, also as patch files."""
+    source = os.environ.get("PGSTUDY_TEST_SOURCE", "")
+    require(
+        source, "needs PostgreSQL's source: run .ci/fetch-source DIR, and set PGSTUDY_TEST_SOURCE"
+    )
+    program("bison"), program("flex"), program("valgrind")
+    folder = open_folder / "checkout"
+    shutil.copytree(source, folder)
+    git(folder, "init", "-qb", "main")
+    git(folder, "add", "--force", ".")
+    git(folder, "commit", "-qm", "As released")
+    git(folder, "tag", "base")
+    commit(folder, "Add a comment", "/* nothing */")
+    commit(folder, "Count in vain", "for (volatile int n = 0; n < 300000; n++) {}")
+    commit(folder, "Break the build", "#error broken")
+    git(folder, "revert", "--no-edit", "HEAD")
+    git(folder, "format-patch", "-q", "-o", open_folder / "patches", "base")
+    return folder
+
+
+def patches(checkout, count):
+    return sorted(map(str, (checkout.parent / "patches").iterdir()))[:count]
+
+
+def state_of(folder):
+    return {path: path.stat().st_size for path in folder.rglob("*")}, git(folder, "status", "-s")
+
+
+def test_a_series_gets_a_verdict_for_each_patch_and_a_mail(checkout, tmp_path, room, data):
+    first, second = patches(checkout, 2)
+    (tmp_path / "crlf.patch").write_bytes(
+        b"\xef\xbb\xbf" + Path(second).read_bytes().replace(b"\n", b"\r\n")
+    )
+    (tmp_path / "schema.sql").write_text("CREATE TABLE t AS SELECT 1 AS n;")
+    before, base = state_of(checkout), {"source": str(checkout), "ref": "base", **PLAIN}
+    done = ask(
+        tmp_path,
+        arms={"master": base, "patched": base | {"patches": [first, "crlf.patch"], "series": True}},
+        setup="schema.sql",
+        queries={"q": "SELECT current_schema() FROM t"},
+        blocks=3,
+        explain=True,
+    )
+    assert state_of(checkout) == before
+    assert {row["arm"] for row in done.all_verdicts} == {"patched 1/2", "patched"}
+    assert "With 0001-Add-a-comment.patch" in done.said
+    assert "With crlf.patch" in done.said
+    assert done.stderr.count("Preparing a fixture") == 1
+    assert "between these two binaries" not in done.said
+
+    counted = "SELECT arm->>'arm', value FROM facts WHERE name = 'instructions'"
+    counts = {arm: json.loads(value)["total"] for arm, value in query(data, counted)}
+    assert counts["patched 1/2"] == pytest.approx(counts["master"], rel=0.02)
+    assert counts["patched"] > counts["master"] + 300_000
+    assert "current_schema (changed)" in done.html
+
+    published = cli("publish", "latest", "--to", "text", "--out", room)
+    post = Path(published.stdout.strip())
+    mail = post.read_text(encoding="ascii")
+    assert len(mail.splitlines()) < 55
+    assert f"commit {git(checkout, 'rev-parse', 'base')[:10]} + 0001-Add-a-comment.patch" in mail
+    assert "Built by cc" in mail
+    assert "schema.sql" in published.stderr and "share_data" in published.stderr
+    assert str(checkout) not in text_of_all(post.parent)
+
+    shutil.copy(tmp_path / "schema.sql", post.parent)
+    bins = [
+        at for (at,) in query(data, "SELECT location FROM locations WHERE location LIKE '%/bin'")
+    ]
+    options = programs.as_server_user() | {"cwd": post.parent}
+    options["env"] |= {"TURNS": "1"}
+    lines = programs.run(["sh", "repeat.sh", *bins], **options).strip().splitlines()
+    latencies = dict(line.split("\t") for line in lines)
+    assert list(latencies) == ["q on master", "q on patched 1/2", "q on patched"]
+    assert all(map(float, latencies.values()))
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"ref": "main", "patches": "0001-*"}, "0001-Add-a-comment.patch does not apply"),
+        ({"patches": "000[123]-*"}, "error: #error broken"),
+        ({"ref": "nowhere"}, "has no branch, tag or commit 'nowhere'"),
+        ({"patches": "lost.patch"}, "There is no patch at"),
+    ],
+)
+def test_what_cannot_be_built_gets_one_message(change, said, checkout, tmp_path):
+    shutil.copytree(checkout.parent / "patches", tmp_path, dirs_exist_ok=True)
+    arm = {"source": str(checkout), "ref": "base", **PLAIN} | change
+    stderr = ask(tmp_path, status=2, arms={"a": {"version": "15"}, "b": arm}).stderr
+    assert stderr.count("pgstudy: ") == 1
+    assert said in stderr.partition("pgstudy: ")[2]
+
+
+def test_a_killed_build_leaves_nothing_under_a_final_name(
+    checkout, cache_folder, tmp_path, measure
+):
+    compiling.built(Recipe(source=str(checkout), ref="base", **PLAIN))
+    finished = set(cache_folder.glob("builds/source-*"))
+    [tree] = cache_folder.glob("builds/tree-*")
+    edited = {"source": str(checkout), **PLAIN}
+    (tmp_path / "p.yaml").write_text(
+        yaml.safe_dump({"arms": {"a": {"version": "15"}, "b": edited}})
+    )
+    # The working tree, with an edit that no commit has.
+    text = (checkout / FILE).read_text()
+    (checkout / FILE).write_text(text.replace("\tif (search_path == NIL)", "\tif (true)"))
+    try:
+        with subprocess.Popen([*PGSTUDY, "run", "compare", "-f", tmp_path / "p.yaml"]) as command:
+            wait_for(lambda: "if (true)" in read_if_there(tree / "source" / FILE))
+            for process in [*psutil.Process(command.pid).children(recursive=True), command]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        assert set(cache_folder.glob("builds/source-*")) == finished
+        (tree / "source" / FILE).with_suffix(".o").write_bytes(b"half an object file")
+
+        def work(trial, version):
+            with trial.postgres(version) as pg:
+                trial.record("schema", pg.value("SELECT current_schema()"))
+
+        assert list(measure(work, edited).facts("schema").value) == [None]
+    finally:
+        (checkout / FILE).write_text(text)
+
+
+def read_if_there(path):
+    with suppress(FileNotFoundError):
+        return path.read_text()
+    return ""
+
+
+@pytest.mark.parametrize(("layout", "servers"), [("drawn", 3), ("fixed", 1)])
+def test_each_block_has_a_layout_of_its_own(layout, servers, checkout, measure):
+    def work(trial, version):
+        with trial.postgres(version) as pg:
+            server = pg.cluster.build.program("postgres").read_bytes()
+            trial.record("server", hashlib.sha256(server).hexdigest())
+            pg.execute("CREATE EXTENSION pg_trgm; DO $$ BEGIN END $$")
+
+    recipe = {"source": str(checkout), "ref": "base", "layout": layout, **PLAIN}
+    assert len(set(measure(work, recipe, blocks=3).facts("server").value)) == servers
+
+
+def test_bisect_ends_on_the_slow_commit_and_renders_without_the_source(checkout, tmp_path, data):
+    question = {"source": str(checkout), "good": "base", "bad": "main", "blocks": 3, **PLAIN}
+    question |= {"queries": {"q": "SELECT current_schema()"}, "margin": 1}
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(question))
+    done = cli("run", "bisect", "-f", tmp_path / "p.yaml")
+    [culprit] = csv.DictReader((report_of(done).parent / "files/culprits.csv").open())
+    assert culprit["arm"] == git(checkout, "rev-parse", "main~2")[:10]
+    assert "(Count in vain)" in " ".join(done.stdout.split())
+    assert "does not build" in done.stderr
+
+    cli("export", "latest", tmp_path / "run.zip")
+    elsewhere = {"PGSTUDY_DATA": tmp_path / "elsewhere"}
+    cli("import", tmp_path / "run.zip", env=elsewhere)
+    again = cli("run", "bisect", "-p", "run", "latest", env=elsewhere)
+    assert again.stdout.splitlines()[:-1] == done.stdout.splitlines()[:-1]
+
+
+def test_a_url_has_the_same_history_as_its_checkout(checkout):
+    assert history.between(f"file://{checkout}", "base", "main") == history.between(
+        str(checkout), "base", "main"
+    )
+
+
+def test_a_tree_for_meson_is_built_and_linked_anew(room, monkeypatch):
+    """The real source that tests can get is too old for Meson, so this one is a miniature."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    program("bison"), program("flex")
+    (backend := room / "tree/src/backend").mkdir(parents=True)
+    (room / "tree/meson.build").write_text("project('p', 'c')\nsubdir('src/backend')\n")
+    (backend / "main.c").write_text("void say(void);\nint main(void) { say(); }\n")
+    (backend / "say.c").write_text(
+        '#include <stdio.h>\nvoid say(void) { puts("(PostgreSQL) 19devel"); }\n'
+    )
+    (backend / "meson.build").write_text(
+        "parts = static_library('parts', 'say.c')\nforeach name : ['postgres', 'initdb']\n"
+        "executable(name, 'main.c', link_whole: parts, install: true)\nendforeach\n"
+    )
+    build = compiling.built(Recipe(source=str(room / "tree")))
+    assert "19devel" in layouts.linked_anew(build, "seed", room).run("postgres")

@@ -1,10 +1,15 @@
 """What the benchmarks share."""
 
+import csv
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+from scipy import stats
 
 PGSTUDY = Path(sys.executable).with_name("pgstudy")
 
@@ -24,3 +29,45 @@ def timed(*command: Any, status: int = 0, **options: Any) -> float:
     if done.returncode != status:
         raise SystemExit(f"{command} failed:\n{done.stderr}")
     return time.perf_counter() - started
+
+
+class Answer(NamedTuple):
+    """`rows` are those of the CSV file beside the report, and `said` is its opening."""
+
+    rows: list[dict[str, str]]
+    said: str
+    seconds: float
+    run_id: str
+
+
+def ask(folder: Path, study: str = "compare", **question: Any) -> Answer:
+    """Run a study on a parameter file, as a user would."""
+    (folder / "p.yaml").write_text(yaml.safe_dump(question, sort_keys=False))
+    started = time.perf_counter()
+    done = subprocess.run(
+        [PGSTUDY, "run", study, "-f", folder / "p.yaml"], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{study} failed:\n{done.stderr[-3000:]}")
+    seconds, report = time.perf_counter() - started, Path(done.stdout.splitlines()[-1]).parent
+    [file] = report.glob("files/*.csv")
+    rows = list(csv.DictReader(file.read_text().splitlines(keepends=True)))
+    return Answer(rows, " ".join(done.stdout.split()), seconds, report.name)
+
+
+def reach(row: dict[str, str]) -> float:
+    """Half the width of its interval."""
+    return (float(row["high"]) / float(row["low"])) ** 0.5 - 1
+
+
+def misses(rows: list[dict[str, str]]) -> int:
+    """How many of the intervals leave out 1."""
+    return sum(not float(row["low"]) <= 1 <= float(row["high"]) for row in rows)
+
+
+def pooled(rows: list[dict[str, str]]) -> tuple[float, str]:
+    """The p-value of the mean of several runs' ratios against 1, and that mean in words."""
+    logs = np.log([float(row["ratio"]) for row in rows])
+    test = stats.ttest_1samp(logs, 0)
+    low, high = np.exp(test.confidence_interval())
+    return test.pvalue, f"{np.exp(logs.mean()):.3f}× ({low:.3f} to {high:.3f})"

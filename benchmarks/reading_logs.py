@@ -66,17 +66,80 @@ def logs(folder: Path) -> Iterator[Row]:
             f"{theirs / ours:.1f}×{spread}: {ours:.1f} s against {theirs:.1f} s",
             theirs >= 4 * ours,
         )
-    command = [PGSTUDY, "logs", _write(folder / "server.log", 1000, 0.01)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as reader:
-        # Not getrusage, which would count this process's memory from before the exec.
-        status, peak_mb = Path(f"/proc/{reader.pid}/status"), 0.0
-        while reader.poll() is None:
-            with suppress(OSError, TypeError):
-                peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000
-            time.sleep(0.005)
+    _, peak_mb = _seconds_and_peak_mb("logs", _write(folder / "server.log", 1000, 0.01))
     yield Row(
         "Its peak memory on 1 GB with 1% entries",
         "under 400 MB",
         f"{peak_mb:.0f} MB",
         peak_mb < 400,
+    )
+
+
+def _seconds_and_peak_mb(*arguments: object) -> tuple[float, float]:
+    started = time.perf_counter()
+    with subprocess.Popen(
+        [PGSTUDY, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as reader:
+        # Not getrusage, which would count this process's memory from before the exec.
+        status, peak_mb = Path(f"/proc/{reader.pid}/status"), 0.0
+        while reader.poll() is None:
+            with suppress(OSError, TypeError):
+                peak_mb = int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000
+            time.sleep(0.02)
+    if reader.returncode:
+        raise SystemExit(f"pgstudy {arguments[0]} failed.")
+    return time.perf_counter() - started, peak_mb
+
+
+def _write_statements(path: Path, megabytes: int) -> Path:
+    """Forty sessions, each with an ORM's reads and a driver's prepared writes in transactions."""
+    columns = ", ".join(
+        f'"orders"."{name}"' for name in ("id", "customer", "total", "placed", "note")
+    )
+    with path.open("w") as log:
+        for n in itertools.count():
+            start = f"2025-03-02 04:10:11 UTC [{100 + n % 40}]: [1-1] user=app,db=shop "
+            update = f"UPDATE stock_{n % 9} SET amount = amount - $1 WHERE item = $2"
+            values = f"{start}DETAIL:  parameters: $1 = '{n % 5}', $2 = '{n}'\n"
+            ids = ", ".join(str(n + k) for k in range(1 + n % 7))
+            for message, detail in [
+                (f'statement: SELECT {columns} FROM "orders" WHERE "orders"."id" IN ({ids})', ""),
+                (
+                    f"statement: SELECT * FROM customers WHERE mail = 'c{n}@example.org' LIMIT 21",
+                    "",
+                ),
+                ("statement: BEGIN", ""),
+                (f"bind S_1: {update}", values),
+                (f"execute S_1: {update}", values),
+                ("statement: COMMIT", ""),
+            ]:
+                log.write(f"{start}LOG:  duration: 0.{n % 997:03} ms  {message}\n{detail}")
+            if n % 1000 == 0 and log.tell() >= megabytes * 1e6:
+                break
+    return path
+
+
+def question(folder: Path) -> Iterator[Row]:
+    found = {}
+    for size in (20, 200):
+        log = _write_statements(folder / "server.log", size)
+        found[size] = _seconds_and_peak_mb(
+            "question", log, "--versions", "15,18", "--out", folder / f"{size}.yaml"
+        )
+    (small_s, _), (seconds, peak_mb) = found.values()
+    prefix = "%t [%p]: [%l-1] user=%u,db=%d "
+    theirs = timed("pgbadger", "-q", "-f", "stderr", "-p", prefix, "-o", folder / "out.txt", log)
+    measured = f"{theirs / seconds:.1f}×: {seconds:.0f} s against {theirs:.0f} s"
+    yield Row(
+        "`pgstudy question` on 200 MB, against pgbadger",
+        "at least 4× as fast",
+        measured,
+        theirs >= 4 * seconds,
+    )
+    yield Row("Its peak memory", "under 400 MB", f"{peak_mb:.0f} MB", peak_mb < 400)
+    yield Row(
+        "Its time over that for 20 MB",
+        "at most 11×",
+        f"{seconds / small_s:.1f}×",
+        seconds <= 11 * small_s,
     )

@@ -5,7 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fairness
+import fixes
 import loading
+import patches
 import reading_logs
 import sensitivity
 import storing
@@ -20,6 +23,12 @@ ALL = {
     "identical": sensitivity.identical,
     "select-only": sensitivity.select_only,
     "rivals": sensitivity.rivals,
+    "writes": fairness.writes,
+    "copies": fairness.copies,
+    "cold": fairness.cold,
+    "patches": patches.patches,
+    "bisect": patches.bisect,
+    "fixes": fixes.fixes,
     "throughput": loading.throughput,
     "dump": loading.dump,
     "timer": timing.timer,
@@ -29,11 +38,12 @@ ALL = {
     "controls": storing.controls,
     "commands": storing.commands,
     "logs": reading_logs.logs,
+    "question": reading_logs.question,
 }
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"No benchmark is called {min(unknown)}. Choose from: {', '.join(ALL)}.")
-kept = [cache.part("releases"), cache.part("downloads")]
+kept = [cache.part("releases"), cache.part("downloads"), cache.part("builds")]
 print(machine_line(machine.describe(cache.part("scratch"))), end="\n\n")
 print("| What | Target | Measured | |\n|---|---|---|---|", flush=True)
 for name in sys.argv[1:] or ALL:

@@ -1,9 +1,7 @@
 """Does `compare` find 3% and keep quiet about nothing? And do the usual tools?"""
 
-import csv
 import json
 import re
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,8 +10,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-import yaml
-from common import PGSTUDY, Row
+from common import Row, ask, reach
 from scipy import stats
 
 from pgstudy.host import machine_lock, programs
@@ -41,15 +38,10 @@ def compared(folder: Path, extra_work: float, **parameters: Any) -> Outcome:
     rows = {"a": ROWS, "b": round(ROWS * (1 + extra_work))}
     arms = {name: {"version": "18", "settings": {"my.rows": n}} for name, n in rows.items()}
     question = {"arms": arms, "queries": {"q": QUERY}} | parameters
-    (folder / "p.yaml").write_text(yaml.safe_dump(question))
-    started = time.perf_counter()
-    command = [PGSTUDY, "run", "compare", "-f", folder / "p.yaml"]
-    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    seconds, report = time.perf_counter() - started, Path(said.splitlines()[-1]).parent
-    [row] = csv.DictReader((report / "files/verdicts.csv").read_text().splitlines())
-    reach = (float(row["high"]) / float(row["low"])) ** 0.5 - 1
+    answer = ask(folder, **question)
+    [row] = answer.rows
     direction = ("slower" in row["verdict"]) - ("faster" in row["verdict"])
-    return Outcome(float(row["ratio"]), reach, direction, seconds, report.name)
+    return Outcome(float(row["ratio"]), reach(row), direction, answer.seconds, answer.run_id)
 
 
 def _seconds_in(run_id: str, experiment: str) -> float:
@@ -59,8 +51,8 @@ def _seconds_in(run_id: str, experiment: str) -> float:
 
 def _summary(outcomes: list[Outcome]) -> str:
     found = sum(outcome.direction > 0 for outcome in outcomes)
-    reach, seconds = (median(getattr(o, name) for o in outcomes) for name in ("reach", "seconds"))
-    return f"{found} of {len(outcomes)}; median ±{reach:.1%} in {seconds:.0f} s"
+    width, seconds = (median(getattr(o, name) for o in outcomes) for name in ("reach", "seconds"))
+    return f"{found} of {len(outcomes)}; median ±{width:.1%} in {seconds:.0f} s"
 
 
 def _alarms(outcomes: list[Outcome]) -> str:
@@ -138,8 +130,8 @@ def _two_servers(folder: Path, extra_work: float) -> Iterator[list[Cluster]]:
 def _welch(a: list[float], b: list[float], seconds: float) -> Outcome:
     """The most that a careful user would make of the two lists."""
     low, high = stats.ttest_ind(np.log(b), np.log(a), equal_var=False).confidence_interval()
-    ratio, reach = np.exp((low + high) / 2), np.expm1((high - low) / 2)
-    return Outcome(ratio, reach, int(low > 0) - int(high < 0), seconds)
+    ratio, width = np.exp((low + high) / 2), np.expm1((high - low) / 2)
+    return Outcome(ratio, width, int(low > 0) - int(high < 0), seconds)
 
 
 def _pgbench(folder: Path, clusters: list[Cluster]) -> list[list[float]]:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
-from support import REPOSITORY, cli, program, report_of
+from support import REPOSITORY, cli_with_a_kernel, program, report_of
 
 from pgstudy import Study
 from pgstudy.host import cache, machine_lock
@@ -98,7 +98,7 @@ def smoke(tmp_path_factory):
     @functools.cache
     def run(study):
         folder = tmp_path_factory.mktemp(study)
-        done = cli("run", study, "--preset", "smoke", env={"PGSTUDY_DATA": folder})
+        done = cli_with_a_kernel("run", study, "--preset", "smoke", env={"PGSTUDY_DATA": folder})
         report = report_of(done)
         return SimpleNamespace(
             data=folder,

@@ -51,7 +51,7 @@ def render(monkeypatch, path, plant, parameters, fault="", is_victim=lambda expe
     monkeypatch.setattr(releases, "resolve", lambda wanted: f"{wanted}.0")
     monkeypatch.setattr(run_start, "install", lambda *arguments, **options: None)
     monkeypatch.setattr(machine_lock, "held", lambda purpose: nullcontext())
-    monkeypatch.setattr(show, "_emit", shown.append)
+    monkeypatch.setattr(show, "emit", shown.append)
     monkeypatch.setattr(show, "figure", lambda drawn, alt: None)
     namespace = {"In": []}
     for cell in nbformat.read(REPOSITORY / path, as_version=4).cells:

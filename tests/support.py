@@ -11,9 +11,11 @@ import tempfile
 import time
 import zipfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
+import forked
 import nbformat
 import psutil
 import pytest
@@ -30,6 +32,8 @@ STUDIES = [
     "tpch_archaeology",
     "compare",
     "calibrate",
+    "bisect",
+    "fix",
 ]
 # Long, since a test may have to wait for the machine's turn while another process measures.
 PATIENCE_S = 900
@@ -54,20 +58,21 @@ def shared(relative):
     return path
 
 
-def execute(command, *, status=0, env=None, **options):
-    done = subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
-        **options,
-    )
+_in_a_process = partial(subprocess.run, capture_output=True, text=True)
+
+
+def execute(command, *, status=0, env=None, run=_in_a_process, **options):
+    environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
+    done = run(list(map(str, command)), timeout=PATIENCE_S, env=environment, **options)
     assert done.returncode == status, f"{done.stdout[-3000:]}\n{done.stderr[-6000:]}"
     return done
 
 
 def cli(*arguments, **options):
+    return execute(arguments, run=forked.run, **options)
+
+
+def cli_with_a_kernel(*arguments, **options):
     return execute([*PGSTUDY, *arguments], **options)
 
 

@@ -129,7 +129,7 @@ def test_two_versions_of_an_extension_are_built_and_compared(tmp_path):
         (folder := tmp_path / f"v{version}").mkdir()
         (folder / "Makefile").write_text(
             f"MODULES = onward\nEXTENSION = onward\nDATA = onward--{version}.sql\n"
-            "PG_CONFIG = pg_config\ninclude $(shell $(PG_CONFIG) --pgxs)\n"
+            "PG_CONFIG = pg_config\nPGXS := $(shell $(PG_CONFIG) --pgxs)\ninclude $(PGXS)\n"
         )
         (folder / "onward.control").write_text(f"default_version = '{version}'\n")
         (folder / f"onward--{version}.sql").write_text(

@@ -204,7 +204,7 @@ def test_without_perf_the_rest_is_gathered_and_the_remedy_is_given(measure, monk
     ("sql", "charged"),
     [
         (
-            "SELECT * FROM t WHERE n % 9999 = 0 AND EXISTS (SELECT pg_sleep(0.02), t.id OFFSET 0)",
+            "SELECT (SELECT pg_sleep(0.02 + 0 * t.id)) FROM t WHERE n % 9999 = 0",
             "SubPlan",
         ),
         ("WITH c AS MATERIALIZED (SELECT pg_sleep(0.3)::text) SELECT * FROM c a, c b", "InitPlan"),

@@ -174,7 +174,7 @@ def test_advice_names_only_what_the_release_has_and_its_queries_run(version, mea
                 named = re.findall(
                     r"\b[a-z]+_[a-z_]+", remedies.remedy(cause, known, held_back=True)
                 )
-                trial.record("unknown", sorted(set(named) - settings))
+                trial.record("unknown", sorted(set(named) - settings - {"pg_amcheck"}))
 
     assert list(measure(check, version).facts("unknown").value) == [[]] * len(Cause)
 

@@ -2,10 +2,12 @@ import shutil
 
 import pytest
 from bs4 import BeautifulSoup
-from support import PROGRAMS, STUDIES, execute, held_by_another_program, query
+from support import PROGRAMS, STUDIES, execute, held_by_another_program, query, wait_for
 
-from pgstudy import Study
-from pgstudy.analysis import results
+from pgstudy import Side, Study
+from pgstudy.analysis import results, units, values
+from pgstudy.analysis.cell import Point
+from pgstudy.present import flame_graph, plan_trees, to_html
 from pgstudy.present.browser import Browser
 from pgstudy.present.explorer import Explorer, SideBySide
 from pgstudy.store.database import Store
@@ -69,7 +71,7 @@ def test_a_report_needs_no_network_fits_a_phone_and_its_downloads_exist(study, s
     page.on("request", lambda request: requests.append(request.url))
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(report.as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+    assert [url for url in requests if not url.startswith(("data:", "about:"))] == [report.as_uri()]
     too_wide = "e => e.scrollWidth > e.clientWidth + 1"
     boxes = "[...document.querySelectorAll('html, .table, pre')]"
     cut_off = f"{boxes}.filter({too_wide}).map(e => e.textContent)"
@@ -77,10 +79,14 @@ def test_a_report_needs_no_network_fits_a_phone_and_its_downloads_exist(study, s
     # The figures for phones, whose text of 9.5 points comes out at about 10 pixels.
     assert set(page.evaluate("[...document.images].map(i => i.naturalWidth)")) == {705}
     links = page.evaluate("[...document.links].map(a => a.getAttribute('href'))")
+    assert all(page.locator(link).count() for link in links if link.startswith("#"))
+    links = [link for link in links if not link.startswith("#")]
     downloads = [link for link in links if not link.startswith("https://")]
     assert downloads
     assert all((report.parent / link).is_file() for link in downloads)
-    assert (len(links) > len(downloads)) == (study not in ("compare", "calibrate"))  # the credit
+    assert (len(links) > len(downloads)) == (
+        study not in ("compare", "calibrate", "bisect", "fix")
+    )  # the credit
 
 
 def test_each_metric_and_axis_has_its_labels_and_a_dot_leads_to_its_trial():
@@ -136,3 +142,57 @@ def test_a_timeout_is_a_bound_between_runs_too():
 
     run_with("ok"), run_with("timeout")
     assert "at least 1.00× (timed out)" in Browser(Store()).comparison.value
+
+
+def test_a_plan_opens_and_a_flame_graph_is_searched_and_zoomed(tmp_path, page):
+    def side(name, seconds, stacks):
+        scan = {"Node Type": "Seq Scan", "Relation Name": "t", "Filter": "(<b>n</b> = 7)"}
+        sort = {"Node Type": "Sort", "Sort Key": ["marked_key"], "Plans": [scan]}
+        for node in (scan, sort):
+            node |= {
+                "Plan Rows": 5,
+                "Actual Rows": 9,
+                "Actual Loops": 1,
+                "Actual Total Time": seconds * 1000,
+            }
+        time = values.of_rows([], [((), 1, Point(seconds))], units.SECONDS)
+        return Side(
+            name, {"Time": time, "CPU time": time}, {"plans": [{"Plan": sort}], "stacks": stacks}
+        )
+
+    odd = "</script><img>"
+    fast = side("old", 1, {"PortalRun;ExecSort;qsort": 50, "PortalRun;ExecScan;next": 50})
+    slow = side("new", 2, {"PortalRun;ExecSort;qsort": 25, f"PortalRun;ExecScan;{odd}": 75})
+    trees = plan_trees.executed("q", ["old", "new"], fast.plans, slow.plans)
+    (tmp_path / "r.html").write_text(
+        to_html.page("t", "", [trees, flame_graph.of("q", slow, fast)])
+    )
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "r.html").as_uri())
+
+    assert "Filter: (<b>n</b> = 7)" in page.locator("details[open]").first.inner_text()
+    assert "marked_key" not in page.inner_text("body")
+    page.locator("summary").first.click()
+    assert "marked_key" in page.inner_text("body")
+
+    graph = page.frame_locator("iframe")
+    graph.get_by_label("Search functions").fill("<IMG")
+    assert graph.locator("#frame").inner_text() == "Matches: 75.0% of the samples"
+    frame = graph.locator("g[name=qsort] rect")
+    frame.hover()
+    assert graph.locator("#frame").inner_text() == "qsort: 0.500 s, against 0.500 s on old"
+    narrow = frame.bounding_box()["width"]
+    frame.click()
+    wait_for(lambda: frame.bounding_box()["width"] > 3 * narrow, 10)
+    assert requests == [(tmp_path / "r.html").as_uri()]
+
+
+def test_another_run_with_other_arms_has_its_chart(data):
+    first = made_up_run(1)
+    study = Study("made_up", blocks=3)
+    study.measure(side=["x", "y"], name="work")(lambda trial, side: trial.add("step", 1))
+    browser = Browser(Store())
+    for run in (study.run_id, first, study.run_id):
+        browser.run.value = run
+        assert "2 of 2 arms are shown" in browser.opened.note.value

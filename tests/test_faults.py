@@ -249,7 +249,7 @@ def test_clean_shows_and_frees_the_cache_and_nothing_else(own_cache, monkeypatch
     (cache / "datasets").mkdir()
     (cache / "datasets/mine.csv").write_text("the user's own")
     execute(script(release))
-    assert "fixtures/18." in cli("clean", stdin=subprocess.DEVNULL).stdout
+    assert "fixtures/18." in cli("clean").stdout
     running = Study("running", blocks=1)
     assert "A study is using the cache" in cli("clean", "--yes", status=1).stderr
     assert list(cache.glob("fixtures/18.*"))

@@ -125,13 +125,12 @@ def test_a_log_becomes_a_question_that_runs_and_keeps_its_values_private(dumps, 
         tmp_path / "q.yaml",
     ]
     done = cli("question", dumps / "app.log", *options)
-    assert "2 executions of statements that are no queries" in done.stderr
-    assert "1 execution of statements that are not in UTF-8" in done.stderr
+    assert "Left out: statements that are not in UTF-8" in done.stderr
     queries = yaml.safe_load((tmp_path / "q.yaml").read_text())["queries"].values()
     assert [(entry["calls"], len(entry["values"])) for entry in queries] == [(5, 5)] * 2
     report = report_of(cli("run", "compare", "-f", tmp_path / "q.yaml", "-p", "blocks", "1"))
     shared = all_that_is_shared(report, tmp_path / "site", ["hugo"])
-    assert "Will these queries be slower on 18?" in shared
+    assert "Will this application be slower on PostgreSQL 18?" in shared
     assert "Weighted by calls" in shared
     assert MARK not in shared
 

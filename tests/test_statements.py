@@ -5,11 +5,14 @@ import json
 import lzma
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import refusal
 
 from pgstudy.commands import question
 from pgstudy.parameters import files
-from pgstudy.postgres import lexer
+from pgstudy.postgres import configuration, lexer
+from pgstudy.statements import shapes
 
 pytestmark = pytest.mark.quick
 FIRST, SECOND = "LOG:  duration: 1.5 ms  statement: DELETE FROM loans", "WHERE id = 9"
@@ -68,8 +71,10 @@ def test_every_constant_becomes_a_private_value_but_a_columns_number(tmp_path):
     sql += "ORDER BY 2 DESC"
     log = f"LOG:  execute <unnamed>: {sql}\nDETAIL:  parameters: $1 = 'x'\n"
     [entry] = queries_of(log, tmp_path)
-    assert entry["sql"] == sql.replace("4000123456789017", "$3").replace("7", "$2")
-    assert entry["values"] == [["'x'", "7", "4000123456789017"]]
+    assert entry["sql"] == sql.replace("$1", "$2").replace("4000123456789017", "$3").replace(
+        "7", "$1"
+    )
+    assert entry["values"] == [["7", "'x'", "4000123456789017"]]
 
 
 def test_a_negative_constant_stays_a_number():
@@ -81,3 +86,142 @@ def test_what_it_writes_fits_in_a_parameter_file(tmp_path):
     huge = f"LOG:  statement: SELECT '{'x' * 2_000_000}'\n"
     [entry] = queries_of("".join([*inserts, huge]), tmp_path)
     assert (entry["calls"], len(entry["values"])) == (20, 10)
+
+
+def log_of(*lines):
+    """Each line is a message of process 7 in the database shop, or (process, database, message)."""
+    parts = [(7, "shop", line) if isinstance(line, str) else line for line in lines]
+    return "".join(
+        f"2025-03-02 04:10:11 UTC [{pid}] app@{database} "
+        f"{'' if text[:7] == 'DETAIL:' else 'LOG:  '}{text}\n"
+        for pid, database, text in parts
+    )
+
+
+def ran(sql, ms=1):
+    return f"duration: {ms} ms  statement: {sql}"
+
+
+def replayed(folder):
+    return [json.loads(line) for line in (folder / "q.replay.jsonl").read_text().splitlines()]
+
+
+def times(entries):
+    return [(entry["sql"], entry["calls"], entry["logged_ms"]) for entry in entries]
+
+
+def test_every_stage_of_an_execution_counts_once(tmp_path):
+    a, b, c = (f"SELECT * FROM {table} WHERE n = $1" for table in "abc")
+    values = "DETAIL:  parameters: $1 = '5'"
+    log = log_of(
+        *(f"duration: 1 ms  parse S_1: {a}", f"duration: 20 ms  bind S_1/C_2: {a}", values),
+        *(f"duration: 300 ms  execute S_1/C_2: {a}", values),
+        *(f"duration: 4000 ms  execute fetch from S_1/C_2: {a}", values),
+        *(f"duration: 700 ms  bind <unnamed>: {b}", values) * 2,
+        *("duration: 1 ms", "duration: 2 ms", f"execute <unnamed>: {c}", values, "duration: 4 ms"),
+    )
+    entries = queries_of(log, tmp_path)
+    assert times(entries) == [(a, 1, 4321), (b, 2, 1400), (c, 1, 7)]
+    assert [entry.get("prepared") for entry in entries] == [True, None, None]
+
+
+def test_cursors_and_execute_count_as_their_queries(tmp_path):
+    log = log_of(
+        ran("DECLARE c1 CURSOR WITH HOLD FOR SELECT * FROM a WHERE n > 3", 100),
+        ran("PREPARE p(int) AS SELECT * FROM b WHERE n = $1"),
+        ran("EXECUTE p(4)", 50),
+        ran("FETCH 10 FROM c1", 20),
+        ran("CLOSE c1", 3),
+    )
+    assert times(queries_of(log, tmp_path)) == [
+        ("SELECT * FROM a WHERE n > $1", 1, 123),
+        ("SELECT * FROM b WHERE n = $1", 1, 50),
+    ]
+    assert [len(line["steps"]) for line in replayed(tmp_path)] == [3, 1]
+
+
+def test_lists_and_loops_of_any_length_are_one_query(tmp_path):
+    lines = []
+    for length in range(2, 9):
+        numbers = list(map(str, range(length)))
+        lines += [ran(f"SELECT 1 FROM a WHERE n IN ({', '.join(numbers)})")]
+        lines += [ran(f"INSERT INTO a VALUES {', '.join(f'({n}, NULL)' for n in numbers)}")]
+        lines += map(ran, ["BEGIN", *(f"UPDATE a SET n = {n}" for n in numbers), "COMMIT"])
+    assert [entry["calls"] for entry in queries_of(log_of(*lines), tmp_path)] == [7, 7, 7]
+
+
+def test_transactions_keep_their_session_and_the_order_of_their_first_writes(tmp_path):
+    first, second = ((lambda sql, pid=pid: (pid, "shop", ran(sql))) for pid in (1, 2))
+    log = log_of(
+        first("SET search_path = one"),
+        *(first("BEGIN"), second("BEGIN"), first("INSERT INTO a VALUES (1)")),
+        *(second("INSERT INTO a VALUES (2)"), second("COMMIT"), first("COMMIT")),
+        *(first("DISCARD ALL"), first("ALTER ROLE app PASSWORD 'marked'"), first("TABLE a")),
+    )
+    queries_of(log, tmp_path)
+    assert [
+        ([s["sql"] for s in line["settings"]], line["steps"][len(line["steps"]) // 2]["sql"])
+        for line in replayed(tmp_path)
+    ] == [
+        (["SET search_path = one"], "INSERT INTO a VALUES (1)"),
+        ([], "INSERT INTO a VALUES (2)"),
+        ([], "TABLE a"),
+    ]
+    assert not any("marked" in file.read_text() for file in tmp_path.glob("q.*"))
+
+
+def test_the_dumps_database_is_taken_without_its_monitoring(tmp_path, capsys):
+    (tmp_path / "dump.sql").write_text("CREATE TABLE books ();")
+    (tmp_path / "log").write_text(
+        log_of(
+            ran("SELECT * FROM books"),
+            ran("SELECT count(*) FROM pg_stat_activity", 9),
+            (8, "payroll", ran("SELECT * FROM staff", 50)),
+        )
+    )
+    question.write([str(tmp_path / "log")], tmp_path / "q", [tmp_path / "dump.sql"], ["15", "18"])
+    written = files.read(tmp_path / "q")
+    assert times(written["queries"].values()) == [("SELECT * FROM books", 1, 1)]
+    assert written["left_out"] == {shapes.MONITORING: 9}
+    assert "Left out: payroll" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("mark", "time"), [(",", "1234.5"), (";", "1.234,5"), (",", '"1,234.5"')])
+def test_an_export_counts_one_databases_top_level_statements(mark, time, tmp_path):
+    rows = [
+        ["DBID", "TopLevel", "Query", "Calls", "Total_Exec_Time"],
+        ["5", "TRUE", "SELECT report()", "2", time],
+        ["5", "FALSE", "SELECT * FROM inside", "2", "1200"],
+        ["6", "TRUE", "SELECT * FROM elsewhere", "1", "3"],
+        ["5", "TRUE", '"TABLE a WHERE n IN ($1 /*, ... */)"', "1", "3"],
+    ]
+    text = "\ufeff" + "".join(f"{mark.join(row)}\r\n" for row in rows)
+    assert times(queries_of(text, tmp_path)) == [("SELECT report()", 2, 1234.5)]
+    assert "sql: TABLE a WHERE n IN ($1)" in (tmp_path / "q.yaml").read_text()
+
+
+PIECES = ["a", "t1", '"x 1"', '"it\'s"', "'p'", "'q''r'", "'--'", "1", "2", "2.5", "$1", ",", " "]
+PIECES += [" ORDER BY ", " IN (", ")", "/* 7 */", "E'\\''", "$$'$$", "-- '\n", ";"]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=5), max_size=30))
+def test_the_quick_way_to_a_shape_agrees_with_the_lexer(statements):
+    for sql in (f"SELECT {' '.join(pieces)}" for pieces in statements):
+        assert shapes.of(sql) == shapes._exactly(sql)
+
+
+def test_a_configuration_is_read_with_its_includes_or_from_an_export(tmp_path):
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "conf.d/a.conf").write_text("Work_Mem 8MB\r\nlog_statement = all\r\n")
+    (tmp_path / "postgresql.auto.conf").write_text("jit = 'off'\n")
+    (tmp_path / "postgresql.conf").write_text(
+        "\ufeffwork_mem = 1MB # small\n\ninclude_dir 'conf.d'\ninclude_if_exists = 'none'\n"
+        "search_path = '\"it''s\", #'\njit = on\nport = 7\n"
+    )
+    (tmp_path / "export.csv").write_text(
+        "Name;Setting;Source\nwork_mem;8MB;configuration file\njit;off;database\n"
+        'search_path;"""it\'s"", #";user\ngeqo;on;default\n'
+    )
+    for name in ("postgresql.conf", "export.csv"):
+        found = configuration.read(tmp_path / name)
+        assert found == {"work_mem": "8MB", "jit": "off", "search_path": '"it\'s", #'}

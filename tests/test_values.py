@@ -46,7 +46,7 @@ def test_the_unit_chooses_the_words():
 
 
 def test_a_mean_that_rests_on_one_block_says_so():
-    assert "1.00× without one far-out block" in f"{b_over_a(a=1, b=[*WOBBLE[:5], 30.0])}"
+    assert "1.00× without its one most extreme repeat" in f"{b_over_a(a=1, b=[*WOBBLE[:5], 30.0])}"
 
 
 def test_a_timeout_and_a_floor_are_bounds():

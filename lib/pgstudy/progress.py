@@ -51,4 +51,6 @@ def count(name: str, unit: str, total: int | None = None) -> "tqdm[Any]":
     """Progress of work that is no experiment. Use it as a context."""
     form = BAR.replace("trials", unit) if total else f"{{desc}}: {{n}} {unit} in {{elapsed}}"
     interval = 0.2 if sys.stderr.isatty() else float(os.environ.get("TQDM_MININTERVAL", 2))
-    return tqdm(desc=name, total=total, file=sys.stderr, bar_format=form, mininterval=interval)
+    return tqdm(
+        desc=name, total=total, file=sys.stderr, bar_format=form, mininterval=interval, delay=1
+    )

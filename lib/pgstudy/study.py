@@ -278,9 +278,9 @@ class Study:
         show.lead(next(filter(None, sentences), f"This run can't answer the question{why}."))
         self._show_troubles()
 
-    def at_a_glance(self) -> None:
+    def at_a_glance(self, whose: str = "") -> None:
         """Show each claim's verdict, and what would settle the inconclusive ones."""
-        summary.glance(list(self._claims.values()))
+        summary.glance(list(self._claims.values()), whose)
 
     def finding(self, template: str, *values: object, when: object = True) -> None:
         """Show a sentence with the values in its braces, unless one is empty or `when` is false."""

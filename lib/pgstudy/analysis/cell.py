@@ -117,7 +117,7 @@ class Cell:
         if losses := self.losses:
             found.append(f"{len(losses)} of {len(self.points)} blocks lost to {losses[0]}")
         if not bound and (rest := self.without_outlier) is not None:
-            found.append(f"{self.unit.text(rest)} without one far-out block")
+            found.append(f"{self.unit.text(rest)} without its one most extreme repeat")
         if self.estimate.significant and not self.judged.significant:
             found.append(f"not significant after correcting for {self.family} comparisons")
         return found

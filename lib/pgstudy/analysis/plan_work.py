@@ -81,6 +81,8 @@ class Node(NamedTuple):
     name: str
     own_s: float
     work: str
+    # Among the plan's nodes. Planning and JIT have none.
+    place: int | None = None
 
 
 def own_times(plan: Plan) -> list[float]:
@@ -132,7 +134,8 @@ def _work(node: Plan) -> str:
     parts = [f"{units.count(rows)} row{'s' if rows != 1 else ''} of {node['Plan Rows']:,} expected"]
     parts += [counted(loops, "loop")] if loops > 1 else []
     if method := node.get("Sort Method"):
-        parts.append(f"{method}, {units.size(1024 * node['Sort Space Used'])}")
+        where = " on disk" if node["Sort Space Type"] == "Disk" else ""
+        parts.append(f"{method}{where}, {units.size(1024 * node['Sort Space Used'])}")
     if (batches := node.get("Hash Batches", node.get("HashAgg Batches", 1))) > 1:
         parts.append(f"{batches:,} batches")
     if "Workers Launched" in node:
@@ -145,7 +148,10 @@ def _nodes_of(executions: Sequence[Plan]) -> list[Node]:
     first = executions[0]
     alike = [plan for plan in executions if not plans.difference(first, plan)]
     times = map(median, zip(*map(own_times, alike), strict=True))
-    found = [Node(plans.describe(n), s, _work(n)) for n, s in zip(nodes(first), times, strict=True)]
+    found = [
+        Node(plans.describe(node), seconds, _work(node), place)
+        for place, (node, seconds) in enumerate(zip(nodes(first), times, strict=True))
+    ]
     for name, seconds_of in (("Planning", planning_s), ("JIT, within the nodes", jit_s)):
         if seconds := median(map(seconds_of, alike)):
             found.append(Node(name, seconds, ""))

@@ -66,17 +66,13 @@ def verdict(before: Plan | None, after: Plan | None) -> str:
 
 
 def difference(before: Plan | None, after: Plan | None) -> str:
-    """The two shapes as one tree, with - and + at the nodes that differ. Empty if none does."""
+    """A diff of the two shapes, in which each keeps its own nesting. Empty if they are the same."""
     if not before or not after or not _comparable(before, after):
         return ""
     old, new = shape(before), shape(after)
     if old == new:
         return ""
-    # A node that only moved deeper is the same node, unless depth is all that differs.
-    old_nodes, new_nodes = ([line.strip() for line in shape] for shape in (old, new))
-    if old_nodes == new_nodes:
-        old_nodes, new_nodes = old, new
-    matcher = difflib.SequenceMatcher(None, old_nodes, new_nodes, autojunk=False)
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
     lines = []
     for change, old_from, old_to, new_from, new_to in matcher.get_opcodes():
         if change == "equal":

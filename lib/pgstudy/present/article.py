@@ -5,6 +5,7 @@ leave a cell out, `mail` keeps it for the mail alone, and `if:NAME` and `unless:
 whether that parameter is set.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,13 @@ from bs4 import BeautifulSoup
 
 from pgstudy.errors import CheckFailed
 from pgstudy.present import blocks, to_text
-from pgstudy.present.blocks import Block, Code, Figure, Prose, Table
+from pgstudy.present.blocks import Block, Code, Figure, Paragraph, Prose, Table
 from pgstudy.store.runs import Run
+
+BRACKETS = (
+    "Brackets hold 95% intervals across blocks. A block is one repeat of the whole measurement, on "
+    "new servers."
+)
 
 
 @dataclass
@@ -52,6 +58,8 @@ class Article:
                 part.extend(_blocks(output))
         article.title = str(run.parameters.get("title") or article.title or run.study)
         article.findings = _with_bullets_joined(article.findings)
+        if re.search(r"\([\d.,%×]+ to [\d.,%×]+[;)]", article.findings_as_text()):
+            article.findings.insert(_after_the_figure(article.findings), Paragraph(BRACKETS))
         article.body = _without_empty_sections(article.body)
         return article
 
@@ -67,6 +75,11 @@ class Article:
         leads = [block.text for block in self.findings if isinstance(block, blocks.Lead)]
         firsts = [block.items[0] for block in self.findings if isinstance(block, blocks.Bullets)]
         return [*leads, *firsts, self.title][0]
+
+
+def _after_the_figure(findings: list[Block]) -> int:
+    figures = (place + 1 for place, block in enumerate(findings) if isinstance(block, Figure))
+    return next(figures, len(findings))
 
 
 def _with_bullets_joined(parts: list[Block]) -> list[Block]:

@@ -63,8 +63,47 @@ class Figure:
         return base64.b64decode(self.png_base64)
 
 
-Block = Prose | Paragraph | Bullets | Table | Code | Figure
-_KINDS = {kind.__name__: kind for kind in (Paragraph, Lead, Bullets, Table, Code)}
+@dataclass
+class Plans:
+    """Plans side by side, by name. A node has its `depth`, `name`, `work`, `details` and `mark`."""
+
+    trees: list[tuple[str, list[dict[str, Any]]]]
+    caption: str = ""
+
+    def as_code(self) -> list[Code]:
+        def lines(node: dict[str, Any]) -> str:
+            indent = "  " * node["depth"]
+            first = f"{'*' if node['mark'] else ' '} {indent}{node['name']}"
+            return "\n".join(
+                [
+                    first,
+                    *(f"      {indent}{text}" for text in [node["work"], *node["details"]] if text),
+                ]
+            )
+
+        return [
+            Code(
+                "\n".join(map(lines, nodes)),
+                caption=f"{self.caption} (*). On {name}:" if not n else f"On {name}:",
+            )
+            for n, (name, nodes) in enumerate(self.trees)
+        ]
+
+
+@dataclass
+class Flame:
+    """A flame graph of nested frames. `outline` stands in for it where no script runs."""
+
+    frames: dict[str, Any]
+    outline: str
+    caption: str = ""
+
+    def as_code(self) -> list[Code]:
+        return [Code(self.outline, caption=f"{self.caption}: the heaviest calls")]
+
+
+Block = Prose | Paragraph | Bullets | Table | Code | Figure | Plans | Flame
+_KINDS = {kind.__name__: kind for kind in (Paragraph, Lead, Bullets, Table, Code, Plans, Flame)}
 
 
 def dump(block: Block) -> dict[str, Any]:

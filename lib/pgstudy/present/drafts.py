@@ -1,11 +1,13 @@
 """An article in the layout of each site generator: which files, and what is in them."""
 
+import base64
 import html
 import io
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC
+from itertools import count
 from typing import Any
 
 import yaml
@@ -13,7 +15,7 @@ from PIL import Image
 
 from pgstudy.postgres.source import origins
 from pgstudy.present import summary, to_markdown, to_text
-from pgstudy.present.article import Article
+from pgstudy.present.article import BRACKETS, Article
 from pgstudy.present.blocks import Block, Bullets, Figure, Paragraph, Prose
 from pgstudy.present.to_markdown import escape, fenced
 from pgstudy.store.runs import Run
@@ -97,11 +99,18 @@ def for_site(name: str, article: Article, run: Run, downloads: Mapping[str, byte
     generator = GENERATORS[name]
     folder = generator.assets.format(slug=slug(run))
     figures: Files = {}
+    numbers = count(1)
 
     def image(figure: Figure) -> str:
-        file_name = f"figure-{len(figures) + 1}.png"
+        file_name = f"figure-{next(numbers)}.png"
         figures[file_name] = _with_palette(figure.png)
-        return generator.image(generator.link(folder, file_name), escape(figure.alt))
+        shown = generator.image(generator.link(folder, file_name), escape(figure.alt))
+        if not figure.narrow_base64:
+            return shown
+        # Hugo drops raw HTML, and so any <picture>. A link works everywhere.
+        narrow = file_name.replace(".png", "-narrow.png")
+        figures[narrow] = _with_palette(base64.b64decode(figure.narrow_base64))
+        return f"{shown}\n\n[This figure for a phone]({generator.link(folder, narrow)})"
 
     fields = {
         "title": article.title,
@@ -141,7 +150,11 @@ def for_mail(article: Article, run: Run, downloads: Mapping[str, bytes]) -> File
     ]
     attached = list(downloads)
     if article.mail:
-        lead, *others = [b for b in article.findings if not isinstance(b, Prose | Figure)]
+        lead, *others = [
+            b
+            for b in article.findings
+            if not isinstance(b, Prose | Figure) and b != Paragraph(BRACKETS)
+        ]
         # The table first, which the findings then explain.
         blocks = [Paragraph(f"Subject: {article.title}"), lead, article.mail[0], *others]
         blocks += [*article.mail[1:], Bullets(_built_and_run_on(run))]

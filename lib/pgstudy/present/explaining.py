@@ -1,28 +1,21 @@
 """Two arms' evidence side by side: counters, plans by node, waits, functions and a flame graph."""
 
 import json
-import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
 from typing import Any
 
-from matplotlib import colormaps, colors
-from matplotlib.cm import ScalarMappable
-
 from pgstudy.analysis import causes, plan_work, plans, units
 from pgstudy.analysis.causes import Side
-from pgstudy.present import charts, show
+from pgstudy.present import flame_graph, plan_trees, show
 
-MOST_NODES, MOST_FUNCTIONS, MOST_WAITS = 6, 8, 5
+MOST_FUNCTIONS, MOST_WAITS = 8, 5
 # A kind of time that is a smaller share of an execution explains nothing, and is mostly noise.
 LEAST_SHARE = 0.03
 # No WAL record is shorter, so less than this for each execution is the server's own housekeeping.
 LEAST_BYTES = 24
-# In a flame graph: the narrowest frame that is drawn, and the most frames above each other.
-LEAST_WIDTH, MOST_DEPTH = 0.01, 24
-_ROOTS = ("ParallelQueryMain", "PortalRun", "PostgresMain")
+EXPLAIN_COSTS = "Timing each node has a cost of its own, so the nodes add up to more than the time."
 _FROM_PLANS = {
     "Pages found in shared buffers": partial(plan_work.pages, kind="Shared Hit"),
     "Pages read into them": partial(plan_work.pages, kind="Shared Read"),
@@ -37,18 +30,11 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
     if not brief:
         show.table(list(_evidence(first, second)), f"{pair}: the evidence of one execution")
     if first.plans and second.plans:
-        difference = plans.difference(first.plans[0], second.plans[0])
-        show.code(difference, language="diff", caption=f"{pair}: the plan")
-        pairs = plan_work.aligned(first.plans, second.plans)[:MOST_NODES]
-        show.table(
-            [
-                {"Node": next(filter(None, nodes)).name}
-                | {side.name: _node(node) for side, node in zip(sides, nodes, strict=True)}
-                for nodes in pairs
-            ],
-            "Each node's own time under EXPLAIN ANALYZE, the largest differences first",
+        show.emit(
+            plan_trees.executed(subject, [first.name, second.name], first.plans, second.plans)
         )
-        if brief and not difference:
+        show.text("" if brief else EXPLAIN_COSTS)
+        if brief and not plans.difference(first.plans[0], second.plans[0]):
             _functions(first, second)
     if brief:
         return
@@ -60,7 +46,8 @@ def side_by_side(subject: str, first: Side, second: Side, *, brief: bool) -> Non
         ]
         show.table(shares, "What the working backends were seen doing")
     _functions(first, second)
-    _flame_graph(subject, *sorted(sides, key=lambda side: -side.seconds))
+    if flame := flame_graph.of(subject, *sorted(sides, key=lambda side: -side.seconds)):
+        show.emit(flame)
     if obstacle := first.examined.get("no_profile"):
         show.text(f"There is no profile. {obstacle}")
 
@@ -89,10 +76,6 @@ def _seen(seconds: float) -> str:
     return units.duration(seconds) if seconds else "not seen"
 
 
-def _node(node: plan_work.Node | None) -> str:
-    return "; ".join(filter(None, [units.duration(node.own_s), node.work])) if node else "absent"
-
-
 def _evidence(first: Side, second: Side) -> Iterator[dict[str, Any]]:
     least_s = LEAST_SHARE * min(first.seconds, second.seconds)
     least = {units.SECONDS: least_s, units.BYTES: LEAST_BYTES}
@@ -119,44 +102,3 @@ def _evidence(first: Side, second: Side) -> Iterator[dict[str, Any]]:
         a, b = (median(map(measure, side.plans)) for side in (first, second))
         if a or b:
             yield {"Evidence": name, first.name: units.size(a), second.name: units.size(b)}
-
-
-def _frames(side: Side) -> Counter[tuple[str, ...]]:
-    """The samples under each path of calls, from where the statement's own work begins."""
-    found: Counter[tuple[str, ...]] = Counter()
-    for stack, count in side.stacks.items():
-        names = stack.split(";")
-        start = next((names.index(root) for root in _ROOTS if root in names), 0)
-        for depth in range(1, min(len(names) - start, MOST_DEPTH) + 1):
-            found[tuple(names[start : start + depth])] += count
-    return found
-
-
-def _flame_graph(subject: str, slow: Side, fast: Side) -> None:
-    ours, theirs, total = _frames(slow), _frames(fast), slow.stacks.total()
-    shown = sorted(path for path, count in ours.items() if count >= LEAST_WIDTH * total)
-    if not theirs or (depth := max(map(len, shown), default=0)) < 3:
-        return
-    scale = ScalarMappable(colors.Normalize(-2, 2, clip=True), colormaps["coolwarm"])
-    with charts.custom(
-        title=f"{subject}: where the CPU time went on {slow.name}, red where {fast.name} took less",
-        alt=f"A flame graph of {subject} on {slow.name}. Callers are below, and width is time.",
-        height=1.5 + 0.16 * depth,
-    ) as figure:
-        axes = figure.subplots()
-        free: dict[tuple[str, ...], float] = {(): 0}
-        for path in shown:
-            left, width = free[path[:-1]], 100 * ours[path] / total
-            free[path], free[path[:-1]] = left, left + width
-            # Five samples more on both sides keep a thin frame from looking sure.
-            change = (ours[path] * slow.seconds_a_sample + 5 * fast.seconds_a_sample) / (
-                (theirs[path] + 5) * fast.seconds_a_sample
-            )
-            colour = scale.to_rgba(math.log2(change), alpha=0.8)  # type: ignore[arg-type]
-            axes.barh(len(path), width, 0.95, left, color=colour, lw=0.4)
-            if (letters := int(width * 1.35) - 1) >= 4:
-                axes.text(left + 0.3, len(path), path[-1][:letters], size=6.5, va="center")
-        axes.set(xlim=(0, 100), ylim=(0.4, depth + 0.6), yticks=[], xlabel="% of the samples")
-        axes.grid(visible=False)
-        bar = figure.colorbar(scale, ax=axes, aspect=30, alpha=0.8, label=f"over {fast.name}")
-        bar.set_ticks([-2, -1, 0, 1, 2], labels=["¼×", "½×", "1×", "2×", "4×"])

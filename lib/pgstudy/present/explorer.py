@@ -19,6 +19,18 @@ from pgstudy.present.explorer_chart import Chart, Dots
 # What keeps a control under half a second, however large the run.
 MOST_ARMS = 16
 MOST_ROUNDS = 200
+_NAMES = {
+    "user_s": "user CPU time (s)",
+    "system_s": "system CPU time (s)",
+    "read_bytes": "bytes read from the device",
+    "write_bytes": "bytes written",
+    "wal_bytes": "bytes of WAL",
+    "runqueue_s": "wait for a CPU (s)",
+    "steal_s": "CPU time taken by the hypervisor (s)",
+    "other_user_s": "CPU time of other programs (s)",
+    "resident_fraction": "share of the files in memory",
+    "pages_dirtied": "pages dirtied",
+}
 WIDE = {"layout": {"width": "95%"}}
 
 
@@ -80,7 +92,8 @@ class Explorer:
         self._refilling = True
         self.step.options = list(rows["step"].unique())
         skipped = {"block", *results.axes}
-        self.metric.options = [name for name in numbers if name not in skipped] or ["seconds"]
+        metrics = [name for name in numbers if name not in skipped] or ["seconds"]
+        self.metric.options = [(_NAMES.get(name, name), name) for name in metrics]
         self.axis.options = [("a row for each arm", ""), *((axis, axis) for axis in axes)]
         self.baseline.options = [("none: show the values", ""), *arms]
         self.step.index = self.metric.index = self.axis.index = self.baseline.index = 0
@@ -97,7 +110,7 @@ class Explorer:
         of_step = rows[(rows["step"] == self.step.value) & rows["arm_key"].isin([*arms, baseline])]
         self._shown = of_step[of_step["arm_key"].isin(arms)]
         value = value_of(of_step, metric, ["arm_key"]).where(step=self.step.value)
-        title = f"{metric} of {self.step.value}"
+        title = f"{_NAMES.get(metric, metric)} of {self.step.value}"
         if baseline:
             value, title = value / value.where(arm_key=baseline), f"{title} against the baseline"
         scale, unit = value.unit.for_axis(value.frame()["value"].max())
@@ -125,7 +138,10 @@ class Explorer:
             index = self._shown.index[min(self.sample.value, len(self._shown)) - 1]
             sample = self._rows.loc[index].dropna()
             self.image.mark(sample["arm_key"], sample["block"])
-            rows = [{"Evidence": name, "Value": v} for name, v in sample.drop("arm_key").items()]
+            rows = [
+                {"Evidence": _NAMES.get(name, name), "Value": v}
+                for name, v in sample.drop("arm_key").items()
+            ]
             self.evidence.value = as_html(rows) + (
                 self._executions(sample) if "rounds" in sample else ""
             )

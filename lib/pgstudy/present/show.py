@@ -14,9 +14,10 @@ import pandas as pd
 from IPython.display import display
 
 from pgstudy import workbench
+from pgstudy.analysis.plans import Plan, difference
 from pgstudy.analysis.units import duration, number, percent, span
 from pgstudy.analysis.values import Value
-from pgstudy.present import blocks, theme, to_html, to_text
+from pgstudy.present import blocks, plan_trees, theme, to_html, to_text
 from pgstudy.present.formats import as_table, rows_of, sentence
 from pgstudy.words import as_csv_text, counted, listed
 
@@ -30,6 +31,7 @@ __all__ = [
     "listed",
     "number",
     "percent",
+    "plans",
     "sentence",
     "span",
     "table",
@@ -41,7 +43,7 @@ __all__ = [
 DPI, NARROW_DPI = 170, 150
 
 
-def _emit(block: blocks.Block) -> None:
+def emit(block: blocks.Block) -> None:
     bundle = {
         blocks.MIME: blocks.dump(block),
         # JupyterLab would read the text between two dollar signs as a formula.
@@ -53,32 +55,39 @@ def _emit(block: blocks.Block) -> None:
 
 def text(paragraph: str) -> None:
     if paragraph:
-        _emit(blocks.Paragraph(paragraph))
+        emit(blocks.Paragraph(paragraph))
 
 
 def lead(paragraph: str) -> None:
-    _emit(blocks.Lead(paragraph))
+    emit(blocks.Lead(paragraph))
 
 
 def warning(paragraph: str) -> None:
     if paragraph:
-        _emit(blocks.Paragraph(paragraph, warning=True))
+        emit(blocks.Paragraph(paragraph, warning=True))
 
 
 def bullets(items: Iterable[str | None]) -> None:
     if kept := [item for item in items if item]:
-        _emit(blocks.Bullets(kept))
+        emit(blocks.Bullets(kept))
 
 
 def code(source: str, *, language: str = "sql", caption: str = "") -> None:
     if source.strip():
-        _emit(blocks.Code(source.strip("\n"), language, caption))
+        emit(blocks.Code(source.strip("\n"), language, caption))
+
+
+def plans(subject: str, by_name: Mapping[str, Plan | None]) -> None:
+    """Two plans from `pg.explain` side by side, if they differ."""
+    before, after = by_name.values()
+    if before and after and "Plan" in before and difference(before, after):
+        emit(plan_trees.planned(subject, list(by_name), before, after))
 
 
 def table(rows: pd.DataFrame | Sequence[Mapping[str, Any]], caption: str = "") -> None:
     """A frame's columns (not its index), or a list of dicts."""
     if len(rows):
-        _emit(as_table(rows, caption))
+        emit(as_table(rows, caption))
 
 
 def values(columns: Mapping[str, Value], *by: str, caption: str = "") -> None:

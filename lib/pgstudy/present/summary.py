@@ -17,10 +17,12 @@ from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.postgres.source import origins
 from pgstudy.postgres.versions import major
 from pgstudy.present import show
+from pgstudy.privacy import withheld_in
 from pgstudy.server.evidence import OUTSIDE
 from pgstudy.store.runs import Run
 from pgstudy.words import counted
 
+INSTALL = "make install && . .venv/bin/activate"
 MOST_WARNINGS = 10
 # Past this share of samples, a busy machine belongs with the findings and not only the caveats.
 BUSY_SHARE = 0.25
@@ -34,24 +36,34 @@ _UNFAIR = {
 }
 
 
+def _verdict(claim: Claim, judged: Sequence[Claim]) -> str:
+    """Only what someone has published can be reproduced. Any other claim holds, or does not."""
+    own_words = {"reproduced": "holds", "not reproduced": "does not hold"}
+    is_published = any(each.published for each in judged)
+    return claim.verdict if is_published else own_words.get(claim.verdict, claim.verdict)
+
+
 def claims(judged: Sequence[Claim]) -> None:
+    is_published = any(claim.published for claim in judged)
     show.table(
         [
-            {
-                "Claim": claim.text,
-                "Published": claim.published,
-                "Tested region": claim.region,
-                "Verdict": claim.verdict,
-                "Here": f"{claim.reason} {claim.remedy}".strip(),
-            }
+            {"Claim": claim.text}
+            | ({"Published": claim.published} if is_published else {})
+            | {"Tested region": claim.region, "Verdict": _verdict(claim, judged)}
+            | {"Here": f"{claim.reason} {claim.remedy}".strip()}
             for claim in judged
         ]
     )
 
 
-def glance(judged: Sequence[Claim]) -> None:
+def glance(judged: Sequence[Claim], whose: str) -> None:
     show.table(
-        [{"Claim": c.text, "Verdict": c.verdict} for c in judged if c.verdict != "not tested"]
+        [
+            {"Claim": c.text, "Verdict": _verdict(c, judged)}
+            for c in judged
+            if c.verdict != "not tested"
+        ],
+        f"The claims of {whose}, as tested on this machine" if whose else "",
     )
     untested = sum(claim.verdict == "not tested" for claim in judged)
     open_ones = [claim for claim in judged if claim.verdict == "inconclusive"]
@@ -109,6 +121,9 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         show.warning(warning)
     if more := warnings[MOST_WARNINGS:]:
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
+    for experiment in experiments:
+        if uneven := _uneven(experiment.samples("disturbed")):
+            show.warning(f"The ratios of '{experiment.name}' may be shifted.{uneven}")
     busy = sum(_lost_cpu(causes) for _, causes in flagged)
     if busy > BUSY_SHARE * len(flagged):
         show.warning(
@@ -238,11 +253,17 @@ def setup(run: Run, experiments: Sequence[Results]) -> None:
         rows.append(("Settings" + (f" in {show.listed(names)}" if len(by_line) > 1 else ""), line))
     rows.append(("Software", ", ".join(f"{name} {v}" for name, v in run.libraries.items())))
     show.table([{"Set-up": name, "As recorded": value} for name, value in rows])
+    show.code(parameters_as_yaml(run.public_parameters), language="yaml", caption="parameters.yaml")
+    withheld = withheld_in(run.public_parameters)
+    show.text(
+        f"The author withheld {show.listed(withheld)}. To repeat the run, give your own."
+        if withheld
+        else ""
+    )
     show.code(
-        parameters_as_yaml(run.public_parameters),
-        language="yaml",
-        caption="To repeat this run, save these as parameters.yaml, and run: pgstudy run "
-        f"{run.study} -f parameters.yaml",
+        f"{INSTALL}\npgstudy run {run.study} -f parameters.yaml",
+        language="sh",
+        caption="To repeat this run, save that file in a clone of pgstudy, and run there:",
     )
 
 

@@ -1,7 +1,11 @@
 """Blocks as HTML, and an article as one page that needs no network."""
 
+import json
+import re
 from html import escape
 from importlib.resources import files
+from string import Template
+from typing import Any
 
 import mistune
 from pygments import highlight
@@ -13,17 +17,25 @@ from pgstudy.present.blocks import (
     Bullets,
     Code,
     Figure,
+    Flame,
     Lead,
     Paragraph,
+    Plans,
     Prose,
     Table,
 )
 
 PHONE_COLUMNS = 48
+# A report with so many sections gets a table of contents.
+CONTENTS_FROM = 6
+# Inline, as JupyterLab lacks the report's style sheet.
+_PLAN = "flex:1 1 19em;min-width:0;font:13px/1.35 system-ui,sans-serif;overflow-wrap:anywhere"
 # Cells with one of these words get its colour.
 _TONES = {
     "reproduced": "good",
     "faster": "good",
+    "holds": "good",
+    "does not hold": "bad",
     "not reproduced": "bad",
     "slower": "bad",
     "different rows": "bad",
@@ -57,6 +69,51 @@ def fragment(block: Block) -> str:
             return f"<figure><picture>{source if narrow else ''}{image}</picture></figure>"
         case Table():
             return _table(block)
+        case Plans(trees, caption):
+            sides = "".join(
+                f'<div style="{_PLAN}"><b>On {escape(name)}</b>{"".join(map(_node, nodes))}</div>'
+                for name, nodes in trees
+            )
+            both = f'<div class="plans" style="display:flex;flex-wrap:wrap;gap:1em">{sides}</div>'
+            return _caption(f"{caption} (shaded). Open a node for its conditions.") + both
+        case Flame(frames, outline, caption):
+            page = f'srcdoc="{escape(_flame_page(frames))}" title="{escape(caption)}"'
+            size = f"width:100%;border:0;height:{min(70 + 18 * _depth(frames), 560)}px"
+            return (
+                f'{_caption(caption)}<iframe class="flame" sandbox="allow-scripts" style="{size}" '
+                f'{page}></iframe><pre class="outline" hidden>{escape(outline)}</pre>'
+            )
+
+
+def _node(node: dict[str, Any]) -> str:
+    look = (
+        f"margin-left:{min(node['depth'], 12) * 0.7:g}em;padding:.15em .3em;border-left:2px solid "
+    )
+    look += "#d55e00;background:#d55e0022" if node["mark"] else "#9aa4ae"
+    summary = f"<b>{escape(node['name'])}</b><br>{escape(node['work'])}"
+    if not node["details"]:
+        return f'<div style="{look}">{summary}</div>'
+    details = "<br>".join(map(escape, node["details"]))
+    opened = " open" if node["mark"] else ""
+    return f'<details style="{look}"{opened}><summary>{summary}</summary>{details}</details>'
+
+
+def _depth(frame: dict[str, Any]) -> int:
+    return 1 + max(map(_depth, frame["children"]), default=0)
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _flame_page(frames: dict[str, Any]) -> str:
+    return Template(_asset("flame.html")).substitute(
+        style=_asset("vendor/d3-flamegraph.css"),
+        libraries="\n".join(
+            _asset(f"vendor/d3-{name}.min.js") for name in ("selection", "flamegraph")
+        ),
+        frames=json.dumps(frames).replace("<", "\\u003c"),
+    )
 
 
 def _caption(text: str) -> str:
@@ -84,10 +141,27 @@ def _table(table: Table) -> str:
     )
 
 
+def _with_contents(body: str) -> str:
+    """Each heading gets an anchor, and their list follows the first section."""
+    links: list[str] = []
+
+    def anchored(heading: re.Match[str]) -> str:
+        links.append(f'<a class="h{heading[1]}" href="#part-{len(links)}">{heading[2]}</a>')
+        return f'<h{heading[1]} id="part-{len(links) - 1}">{heading[2]}<'
+
+    body = re.sub(r"<h([23])>([^<]+)<", anchored, body)
+    contents = f'<nav aria-label="Contents"><b>Contents:</b> {" ".join(links[1:])}</nav>'
+    return (
+        body
+        if len(links) < CONTENTS_FROM
+        else re.sub('<h. id="part-1">', lambda h: contents + h[0], body)
+    )
+
+
 def page(title: str, byline: str, blocks: list[Block]) -> str:
-    style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+    style = _asset("report.css")
     style += HtmlFormatter(style="friendly", nobackground=True).get_style_defs(".highlight")
-    body = "\n".join(map(fragment, blocks))
+    body = _with_contents("\n".join(map(fragment, blocks)))
     return f"""<!doctype html>
 <html lang="en">
 <head>

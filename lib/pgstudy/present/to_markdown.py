@@ -3,7 +3,17 @@
 import re
 from collections.abc import Callable
 
-from pgstudy.present.blocks import Block, Bullets, Code, Figure, Paragraph, Prose, Table
+from pgstudy.present.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Figure,
+    Flame,
+    Paragraph,
+    Plans,
+    Prose,
+    Table,
+)
 
 # Character references, since the three disagree on backslashes, and Liquid and shortcodes are
 # read before Markdown is. An underscore inside a word means nothing to any of them.
@@ -37,6 +47,8 @@ def fragment(
             return _caption(caption) + code(text, language or "text")
         case Figure():
             return image(block)
+        case Plans() | Flame():
+            return "\n\n".join(fragment(part, image, code) for part in block.as_code())
         case Table(columns, rows, numeric, caption):
             rule = ["--:" if right else ":--" for right in numeric]
             lines = [list(map(escape, columns)), rule, *(list(map(escape, row)) for row in rows)]

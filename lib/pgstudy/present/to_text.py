@@ -3,7 +3,17 @@
 import re
 import textwrap
 
-from pgstudy.present.blocks import Block, Bullets, Code, Figure, Paragraph, Prose, Table
+from pgstudy.present.blocks import (
+    Block,
+    Bullets,
+    Code,
+    Figure,
+    Flame,
+    Paragraph,
+    Plans,
+    Prose,
+    Table,
+)
 
 WIDTH = 72
 _GAP = "  "
@@ -38,6 +48,8 @@ def fragment(block: Block, width: int = WIDTH) -> str:
             return "\n\n".join(filter(None, [wrap(caption, width=width), lines]))
         case Figure():
             return ""
+        case Plans() | Flame():
+            return "\n\n".join(fragment(part, width) for part in block.as_code())
         case Table():
             return "\n\n".join(
                 filter(None, [wrap(block.caption, width=width), _table(block, width)])

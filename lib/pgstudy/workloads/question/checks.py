@@ -138,10 +138,10 @@ class Checks:
             return "hangs on the sample" if remedy == sampling.ANEW else "same plan, once drawn"
         return plans.verdict(self._plans.get((baseline, query)), self._plans.get((arm, query)))
 
-    def plan_difference(self, query: str, baseline: str, arm: str) -> str:
-        if (query, arm) in self.question.draws:
-            return ""
-        return plans.difference(self._plans.get((baseline, query)), self._plans.get((arm, query)))
+    def plans(self, query: str, *arms: str) -> dict[str, Any]:
+        """By arm. None where the plan was drawn anew before it was timed."""
+        is_drawn = any((query, arm) in self.question.draws for arm in arms)
+        return {arm: None if is_drawn else self._plans.get((arm, query)) for arm in arms}
 
     @property
     def notes(self) -> list[str]:

@@ -1,5 +1,6 @@
 """A question's arms and queries, and timing one query on one arm in the way that suits it."""
 
+import textwrap
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ REPLAYED = "replay, with the commit"
 WAYS = (READ, COMMITTED, ROLLED_BACK, PGBENCH, REPLAYED, FRESH)
 MOST_DRAWS = 100
 SAID_FROM_S = 60
+MOST_DESCRIBED = 3
 MOST_LINES_IN_A_MAIL = 10
 READ_ONLY = "SET default_transaction_read_only = on"
 
@@ -173,17 +175,31 @@ class Question:
         found |= {f"Set-up of {arm.family}": set_ups.shown(arm.setup) for arm in self.arms.values()}
         return found | {c: text for q in self.queries.values() for c, text in q.texts.items()}
 
+    def described(self, builds: Mapping[str, Any]) -> str:
+        """What the first few arms are, for a reader who knows only their names."""
+        families = {arm.family: arm for arm in self.arms.values()}
+
+        def in_words(arm: Arm) -> str:
+            release = builds[arm.version or arm.server]["release"].partition("-")[0]
+            source = [named(self.origins[arm.name])] if arm.name in self.origins else []
+            own = [f"{n} = {value}" for n, value in arm.settings.items() if n not in arm.swept]
+            own = own if len(own) <= MOST_DESCRIBED else [f"{len(own)} settings"]
+            typed = " ".join(set_ups.shown(arm.setup).split())
+            setup = [textwrap.shorten(typed, 70, placeholder=" ...")] if typed else []
+            what = f"PostgreSQL {release}{' on an existing server' if arm.server else ''}"
+            return f"{what}, with {listed(parts)}" if (parts := source + own + setup) else what
+
+        first, *others = list(families.values())[: MOST_DESCRIBED + 1]
+        said = [f"The baseline “{first.family}” is {in_words(first)}."] if others else []
+        said += [f"“{arm.family}” is {in_words(arm)}." for arm in others]
+        return " ".join(said) or f"The server is {in_words(first)}."
+
     @property
     def in_brief(self) -> str:
-        """For a mail: each arm's source and settings, and the SQL if that is short."""
-        lines = []
-        for name, arm in self.arms.items():
-            build = named(self.origins[name]) if name in self.origins else arm.version or arm.server
-            settings = [f"{key} = {value}" for key, value in arm.settings.items()]
-            lines.append(f"-- {name}: {', '.join([build, *settings])}")
+        """For a mail: the SQL, if it is short."""
         sql = [f"-- {caption}\n{text.strip()}" for caption, text in self.texts.items() if text]
         is_short = "\n".join(sql).count("\n") < MOST_LINES_IN_A_MAIL
-        return "\n".join([*lines, *(sql if is_short else ["-- The SQL is in repeat.sh."])])
+        return "\n".join(sql) if is_short else "-- The SQL is in the attachments."
 
     def way(self, query: str) -> str:
         return self.ways.get(query, FRESH) if self.in_turns else FRESH

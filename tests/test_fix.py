@@ -1,0 +1,69 @@
+"""From a regression to a remedy. Each planted difference is a hundredfold or more."""
+
+import csv
+
+import yaml
+from support import all_that_is_shared, ask, cli, refusal, report_of
+
+# With the index each takes microseconds, and without, a call of `slow` for every row.
+SETUP = """CREATE FUNCTION slow(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql COST 1
+    AS $$ BEGIN PERFORM pg_sleep(0.001); RETURN n; END $$;
+CREATE TABLE t AS SELECT g AS id, 'm' || g AS mail FROM generate_series(1, 40) g;
+CREATE INDEX by_slow ON t (slow(id));
+CREATE TABLE diary (n int);"""
+LOOKUP = {
+    "sql": "SELECT id FROM t WHERE slow(id) = $1 AND mail <> $2",
+    "values": [[7, "marked-value"]],
+}
+
+
+def fix(folder, *arguments, **question):
+    if question:
+        (folder / "f.yaml").write_text(yaml.safe_dump(question, sort_keys=False))
+        arguments = ["-f", folder / "f.yaml"]
+    done = cli("run", "fix", *arguments)
+    done.said, done.report = " ".join(done.stdout.split()), report_of(done)
+    rows = csv.DictReader((done.report.parent / "files/fixes.csv").open())
+    done.fixes = {row["remedy"]: row for row in rows}
+    return done
+
+
+def test_the_latest_regression_gets_sql_to_paste_and_a_proof(tmp_path):
+    arms = {
+        "old": {"version": "18", "settings": {"enable_seqscan": "off"}},
+        "new": {"version": "18"},
+    }
+    compared = ask(tmp_path, arms=arms, setup=SETUP, queries={"lookup": LOOKUP}, blocks=4)
+    assert "run: pgstudy run fix /" in compared.said
+    done = fix(tmp_path, "-p", "enough", "20")
+    best = next(iter(done.fixes.values()))
+    assert (best["remedy"], best["rows"]) == ("enable_seqscan = off", "same rows")
+    assert "BEGIN; SET LOCAL enable_seqscan = 'off'; SELECT id FROM t" in done.said
+    assert "The cause is proved" in done.said
+    assert "marked-value" not in all_that_is_shared(done.report, tmp_path / "site", ["hugo"])
+
+
+def test_a_remedy_that_hurts_or_changes_rows_is_not_recommended(tmp_path):
+    ideas = {
+        "hurts": {
+            "setup": "ALTER FUNCTION slow COST 9999; CREATE INDEX ON diary (slow(n), slow(-n))"
+        },
+        "other rows": {"sql": {"lookup": "SELECT $1::int + 1 WHERE $2 <> ''"}},
+    }
+    queries = {"lookup": LOOKUP, "write": "INSERT INTO diary VALUES (1)"}
+    arms = {"only": {"version": "18", "settings": {"synchronous_commit": "off"}}}
+    done = fix(tmp_path, arms=arms, setup=SETUP, queries=queries, ideas=ideas, most_queries=1)
+    assert [done.fixes[name]["recommended"] for name in ideas] == ["False", "False"]
+    assert done.fixes["other rows"]["rows"] == "different rows"
+    assert "but write is" in done.said
+
+
+def test_identical_arms_get_no_fix(tmp_path):
+    arms = {name: {"version": "18"} for name in "ab"}
+    done = fix(tmp_path, arms=arms, queries={"q": "SELECT pg_sleep(0.01)"}, margin=1)
+    assert "there is nothing to fix" in done.said
+    assert not done.fixes
+
+
+def test_without_an_earlier_run_it_says_how_to_get_one():
+    assert "pgstudy run compare" in refusal("run", "fix")

@@ -1,0 +1,187 @@
+"""An application's log, replayed as it ran, and how much of it that covers."""
+
+import csv
+import json
+import re
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from support import all_that_is_shared, ask, cli, execute, query, report_of, require
+
+from pgstudy.analysis import plans
+from pgstudy.host import network
+from pgstudy.postgres import jit_builds, releases
+from pgstudy.postgres.builds import Build
+from pgstudy.postgres.cluster import Cluster
+
+APPLICATIONS = Path(__file__).parent / "applications"
+LOGGING = {
+    "log_min_duration_statement": 0,
+    "log_line_prefix": "%m [%p] %q%u@%d ",
+    "shared_preload_libraries": "auto_explain",
+    "auto_explain.log_format": "json",
+}
+
+
+def logged(command, folder, dumped):
+    """Run an application on 14, and dump `before` or `after` it. Returns auto_explain's plans."""
+    cluster = Cluster(build := Build.at(releases.resolve("14")), folder, LOGGING)
+    cluster.init(checksums=False)
+    cluster.start()
+    target = cluster.client_options("shop")
+    dump = [build.program("pg_dump"), "-Fc", "-f", folder / "shop.dump", *target]
+    try:
+        with cluster.connect() as admin:
+            admin.execute("CREATE DATABASE shop")
+            execute([build.program("psql"), "-qf", APPLICATIONS / "schema.sql", *target])
+            admin.execute("ALTER ROLE app SET auto_explain.log_min_duration = 0")
+        if dumped == "before":
+            execute(dump)
+        begun = cluster.log.stat().st_size
+        execute([*command, cluster.socket_folder])
+        (folder / "postgresql.log").write_text(log := cluster.read_log(begun))
+        if dumped == "after":
+            execute(dump)
+    finally:
+        cluster.stop()
+    return [json.loads(text) for text in re.findall(r"plan:\n((?:\t.*\n)+)", log)]
+
+
+def rehearsed(folder, *options, versions="14,18", setup="shop.dump"):
+    out = folder / "question.yaml"
+    cli(
+        "question",
+        folder / "postgresql.log",
+        "--setup",
+        folder / setup,
+        "--versions",
+        versions,
+        "--out",
+        out,
+        *options,
+    )
+    done = cli("run", "compare", "-f", out, "-p", "blocks", "2")
+    done.said, done.report = " ".join(done.stdout.split()), report_of(done)
+    done.rows = list(csv.DictReader((done.report.parent / "files/verdicts.csv").open()))
+    return done
+
+
+@pytest.mark.parametrize(
+    ("application", "dumped"),
+    [("with_django.py", "before"), ("with_django.py", "after"), ("with_asyncpg.py", "before")],
+)
+def test_a_real_application_is_rehearsed_with_its_own_plans(application, dumped, room, data):
+    had = logged([sys.executable, APPLICATIONS / application], room, dumped)
+    done = rehearsed(room)
+    gaps = (done.report.parent / "files/coverage.csv").read_text()
+    assert not re.search("fail|no rows|only a part", gaps)
+    assert {row["rows"] for row in done.rows} == {"same rows"}
+    assert done.said.startswith("What was found ============== This rehearses")
+
+    stored = "SELECT value->'plan' FROM facts WHERE name = 'plan' AND arm->>'arm' = '14'"
+    tops = [json.loads(plan)["Plan"] for (plan,) in query(data, stored)]
+    parts = [
+        p for top in tops for p in (top["Plans"] if top["Node Type"] == "Transaction" else [top])
+    ]
+    assert len(parts) >= 5
+    assert all(plans.shape({"Plan": part}) in map(plans.shape, had) for part in parts)
+    assert "marked-" not in all_that_is_shared(done.report, room / "site", ["hugo"])
+
+
+def write_log(folder, *messages):
+    lines = (
+        text if text.startswith("DETAIL") else f"LOG:  duration: 0.2 ms  {text}"
+        for text in messages
+    )
+    (folder / "postgresql.log").write_text("".join(f"[7] app@shop {line}\n" for line in lines))
+
+
+def test_what_fails_or_finds_nothing_is_set_aside_and_the_rest_goes_on(tmp_path):
+    (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT generate_series(1, 9) AS n")
+    (tmp_path / "postgresql.conf").write_text(
+        "work_mem = 9MB\nold_snapshot_threshold = 1h\nshared_buffers = 9TB\nlc_time = 'xx_XX'\n"
+        "primary_conninfo = 'password=marked-1'\napp.key = 'marked-2'\n"
+    )
+    write_log(
+        tmp_path,
+        "execute <unnamed>: SELECT n FROM t WHERE n < $1 + $2",
+        "DETAIL:  parameters: $1 = '1', $2 = '3'",
+        "statement: SELECT n FROM t WHERE current_setting('work_mem') = '9MB'",
+        "statement: SELECT count(*) FROM t WHERE n < 0",
+        "statement: SELECT * FROM lost",
+    )
+    with (tmp_path / "postgresql.log").open("a") as log:
+        log.write("[7] app@shop LOG:  duration: 90000 ms  statement: SELECT max(n) FROM t\n")
+    # Two servers with a quarter of the memory each only reserve it.
+    done = rehearsed(
+        tmp_path, "--settings", tmp_path / "postgresql.conf", versions="15,18", setup="setup.sql"
+    )
+    gaps = csv.DictReader((done.report.parent / "files/coverage.csv").open())
+    assert [re.sub(r" takes .* on", " takes T on", gap["reason"]) for gap in gaps] == [
+        "it takes T on 15, and took 90.0 s in the log",
+        "it matches no rows here",
+        "it fails on every arm with undefined table at lost (SQLSTATE 42P01)",
+    ]
+    assert "This rehearses 0% of the logged time. Of 2 queries" in done.said
+    assert "That leaves out q1 select t, q4 select t and q5 select lost" in done.said
+    assert "PostgreSQL 18 has no setting old_snapshot_threshold" in done.said
+    assert "lacks the memory for shared_buffers of 9,437,184 MB" in done.said
+    assert (
+        "hash_mem_multiplier" not in done.said and "Defaults that change from 15 to 18" in done.said
+    )
+    assert "marked-" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])
+
+
+def test_roles_come_from_a_dump_of_all_without_their_passwords(tmp_path, cache_folder):
+    (tmp_path / "all.sql").write_text(
+        "--\n-- PostgreSQL database cluster dump\n--\nCREATE ROLE app;\n"
+        "ALTER ROLE app WITH NOSUPERUSER LOGIN PASSWORD 'marked-password';\n"
+        "ALTER ROLE app SET search_path TO shop;\nCREATE SCHEMA shop;\n"
+        "CREATE TABLE shop.open AS SELECT 1 AS n;\nCREATE TABLE shop.shut AS SELECT 1 AS n;\n"
+        "ALTER TABLE shop.open OWNER TO nobody_known;\nGRANT USAGE ON SCHEMA shop TO app;\n"
+        "GRANT SELECT ON TABLE shop.open TO app;\n"
+    )
+    write_log(tmp_path, "statement: TABLE open", "statement: TABLE shut")
+    done = rehearsed(tmp_path, versions="15,18", setup="all.sql")
+    assert [row["query"] for row in done.rows] == ["q1 table"]
+    assert "insufficient privilege" in done.said
+    assert "marked-" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])
+
+
+@pytest.mark.parametrize("allow", [[], ["network"]])
+def test_a_trigger_reaches_no_other_server(allow, tmp_path):
+    require(network.isolation(), "needs user namespaces")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"host=127.0.0.1 port={listener.getsockname()[1]} connect_timeout=1"
+        reach = f"""CREATE EXTENSION dblink; CREATE TABLE t (n int);
+            CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM dblink_connect('{address}'); RETURN NEW; END $$;
+            CREATE TRIGGER tell BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION tell()"""
+        arms = {name: {"version": "18", "allow": allow} for name in "ab"}
+        ask(tmp_path, status=2, arms=arms, setup=reach, queries={"q": "INSERT INTO t VALUES (1)"})
+        listener.setblocking(False)
+        try:
+            was_reached = bool(listener.accept())
+        except BlockingIOError:
+            was_reached = False
+    assert was_reached == bool(allow)
+
+
+@pytest.mark.parametrize("version", ["14", "15"])
+def test_a_query_that_jit_would_compile_gets_it_or_is_undecided(version, tmp_path):
+    has_jit = jit_builds.bin_folder(releases.resolve(version))
+    if version == "15":
+        require(has_jit, "needs an installed PostgreSQL 15 with JIT")
+    elif has_jit:
+        pytest.skip("needs a release that is not installed with JIT")
+    arms = {
+        "off": {"version": version, "settings": {"jit": "off"}},
+        "on": {"version": version, "settings": {"jit_above_cost": 5}},
+    }
+    sql = "SELECT pg_jit_available() FROM generate_series(1, 900) LIMIT 900"
+    done = ask(
+        tmp_path, status=1 if has_jit else 3, arms=arms, queries={"q": sql}, fail_on_regression=True
+    )
+    assert done.verdicts["q"]["verdict"] == ("different rows" if has_jit else "undecided")

@@ -18,7 +18,7 @@ UPDATE = "UPDATE accounts SET n = n + 1 WHERE id = 7"
 # ANALYZE reads a tenth of the rows, and so meets each rare value in about half of its samples.
 RARE = """CREATE TABLE events AS SELECT g AS id, (g % 43000 = 1)::int AS a,
     (g % 43000 = 2)::int AS b FROM generate_series(1, 300000) g;
-CREATE INDEX ON events (a); CREATE INDEX ON events (b); CREATE INDEX ON events (id);
+CREATE INDEX ON events (a); CREATE INDEX ON events (b);
 CREATE TABLE seen AS SELECT generate_series(1, 20000) AS id;"""
 
 
@@ -96,7 +96,7 @@ def _row(what: str, rows: list[dict[str, str]]) -> Row:
 
 
 def copies(folder: Path) -> Iterator[Row]:
-    luck = "SELECT count(*) FROM events JOIN seen USING (id) WHERE {} = 1"
+    luck = "SELECT count(*) FROM events JOIN seen ON events.id % 20000 < seen.id WHERE {} = 1"
     queries = {
         "reads: sum": "SELECT sum(n) FROM accounts",
         "reads: lookup": "SELECT n FROM accounts WHERE id = 9",

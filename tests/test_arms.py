@@ -99,7 +99,7 @@ def test_builds_get_one_plan_where_it_hangs_on_the_sample(tmp_path, room, data):
         CREATE TABLE t AS SELECT g AS id, {columns} FROM generate_series(1, 3000) g;
         CREATE TABLE u AS SELECT generate_series(1, 250) AS id;"""
     queries = {
-        f"q{n}": f"SELECT count(*) FROM t JOIN u USING (id) WHERE c{n} = 1" for n in range(4)
+        f"q{n}": f"SELECT count(*) FROM t JOIN u ON t.id < u.id WHERE c{n} = 1" for n in range(4)
     }
     arms = {"a": {"version": "15"}, "b": {"version": str(room / "copy/bin")}}
     done = ask(tmp_path, arms=arms, setup=setup, queries=queries)

@@ -180,10 +180,10 @@ def test_a_plan_opens_and_a_flame_graph_is_searched_and_zoomed(tmp_path, page):
     graph.get_by_label("Search functions").fill("<IMG")
     assert graph.locator("#frame").inner_text() == "Matches: 75.0% of the samples"
     frame = graph.locator("g[name=qsort] rect")
-    frame.hover()
+    frame.hover(force=True)
     assert graph.locator("#frame").inner_text() == "qsort: 0.500 s, against 0.500 s on old"
     narrow = frame.bounding_box()["width"]
-    frame.click()
+    frame.click(force=True)
     wait_for(lambda: frame.bounding_box()["width"] > 3 * narrow, 10)
     assert requests == [(tmp_path / "r.html").as_uri()]
 

@@ -3,8 +3,9 @@
 import csv
 import json
 import re
-import socket
+import socketserver
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -153,20 +154,23 @@ def test_roles_come_from_a_dump_of_all_without_their_passwords(tmp_path, cache_f
 @pytest.mark.parametrize("allow", [[], ["network"]])
 def test_a_trigger_reaches_no_other_server(allow, tmp_path):
     require(network.isolation(), "needs user namespaces")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"host=127.0.0.1 port={listener.getsockname()[1]} connect_timeout=1"
+    callers = []
+
+    class Listener(socketserver.BaseRequestHandler):
+        def handle(self):
+            callers.append(self.client_address)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Listener) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        address = f"host=127.0.0.1 port={listener.server_address[1]}"
         reach = f"""CREATE EXTENSION dblink; CREATE TABLE t (n int);
             CREATE FUNCTION tell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
             PERFORM dblink_connect('{address}'); RETURN NEW; END $$;
             CREATE TRIGGER tell BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION tell()"""
         arms = {name: {"version": "18", "allow": allow} for name in "ab"}
         ask(tmp_path, status=2, arms=arms, setup=reach, queries={"q": "INSERT INTO t VALUES (1)"})
-        listener.setblocking(False)
-        try:
-            was_reached = bool(listener.accept())
-        except BlockingIOError:
-            was_reached = False
-    assert was_reached == bool(allow)
+        listener.shutdown()
+    assert bool(callers) == bool(allow)
 
 
 @pytest.mark.parametrize("version", ["14", "15"])

@@ -272,10 +272,11 @@ class Study:
         self._claims[text] = Claim.of(text, Condition.all_of(conditions), published, note)
         return self._claims[text]
 
-    def answer(self, *sentences: str, about: Value | None = None) -> None:
-        """Open the report with the first sentence that is not empty, and with what went wrong."""
+    def answer(self, *sentences: str, about: Value | None = None, context: str = "") -> None:
+        """Open with the first sentence that is not empty, its `context`, and what went wrong."""
         why = f": {about.why_empty}" if about is not None and not about else ""
         show.lead(next(filter(None, sentences), f"This run can't answer the question{why}."))
+        show.text(context)
         self._show_troubles()
 
     def at_a_glance(self, whose: str = "") -> None:

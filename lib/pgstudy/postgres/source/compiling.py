@@ -26,6 +26,7 @@ from pgstudy.postgres.source.repository import Source, Tree
 from pgstudy.privacy import without_paths
 
 TREE_MB = 500
+RECORD = "files.json"
 # Each new `configure` gets a tree of its own, as a long bisection meets many.
 MOST_TREES = 4
 # These decide whether one build can use another's data directory.
@@ -100,7 +101,7 @@ def _install(tree: Tree, tool: build_tools.BuildTool, origin: dict[str, Any], fi
     with cache.readable_by_all(), cache.scratch() as scratch:
         try:
             with _in_use(tool), progress.count(f"Building {named(origin)}", "files") as shown:
-                tree.write_to(tool.sources, tool.folder / "index")
+                tree.write_to(tool.sources, tool.folder / RECORD)
                 command = tool.install(scratch, shown)
         except BuildFailed as error:
             raise BuildFailed(f"{named(origin)} does not build:\n{error}") from None
@@ -124,7 +125,8 @@ def _in_use(tool: build_tools.BuildTool) -> Iterator[None]:
     if (mark := tool.folder / "building").exists():
         since = mark.stat().st_mtime_ns
         for file in list(cache.files_under(tool.folder)):
-            if file.stat(follow_symlinks=False).st_mtime_ns >= since:
+            is_recent = file.stat(follow_symlinks=False).st_mtime_ns >= since
+            if is_recent and file.name != RECORD:
                 Path(file.path).unlink()
     mark.touch()
     try:

@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pgstudy.errors import InputError, ProgramFailed
 from pgstudy.host import cache, programs
 from pgstudy.progress import say
 
+FILES_AT_ONCE = 1000
 _URL = re.compile(r"\w+://|[\w.-]+@[\w.-]+:")
 # In PostgreSQL's style, a function's name begins its line.
 _CHANGED_FUNCTION = re.compile(r"(?m)^(?:@@ [^@]* @@ |[-+])(\w+)\(")
@@ -151,9 +153,25 @@ class Tree:
             return []
         return sorted(set(_CHANGED_FUNCTION.findall(changes)))
 
-    def write_to(self, folder: Path, index: Path) -> None:
-        """`index` says what the folder holds, so that only the files that differ are written."""
-        self._git("read-tree", "--reset", "-u", self.id, GIT_WORK_TREE=folder, GIT_INDEX_FILE=index)
+    def write_to(self, folder: Path, record: Path) -> None:
+        """`record` says which tree the folder holds, so that only what differs is written.
+
+        git's own checkout would also put back the generated files of a tarball, and all that
+        includes them would be compiled again.
+        """
+        entries = self._git("ls-files", "--stage", "-z").strip("\0").split("\0")
+        wanted = {path: blob for blob, path in (entry.split("\t", 1) for entry in entries)}
+        present = json.loads(record.read_bytes()) if record.exists() else {}
+        for path in present.keys() - wanted.keys():
+            (folder / path).unlink(missing_ok=True)
+        stale = [
+            p for p in wanted if present.get(p) != wanted[p] or not os.path.lexists(folder / p)
+        ]
+        for some in range(0, len(stale), FILES_AT_ONCE):
+            paths = stale[some : some + FILES_AT_ONCE]
+            self._git("checkout-index", "--force", "--", *paths, GIT_WORK_TREE=folder)
+        record.with_suffix(".new").write_text(json.dumps(wanted))
+        record.with_suffix(".new").replace(record)
 
 
 @contextmanager

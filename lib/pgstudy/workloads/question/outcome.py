@@ -94,7 +94,7 @@ class Outcome:
                 times[query, arm] = time.where(arm=baseline), time.where(arm=arm)
         numbered = dict(enumerate(times))
         ratios = {n: times[key][1] / times[key][0] for n, key in numbered.items()}
-        corrected = dict(side_by_side("pair", ratios).corrected().each("pair"))
+        corrected = dict(side_by_side("pair", ratios).corrected().each("pair")) if ratios else {}
         return worst_first(
             [
                 Comparison(

@@ -42,6 +42,9 @@ def _execute_notebook(source, output, parameters, **_):
             nbformat.v4.new_output("display_data", shown.data, metadata=shown.metadata or {})
             for shown in captured.outputs
         ]
+        if result.result is not None:  # the value of the cell's last line
+            data, about = shell.display_formatter.format(result.result)
+            cell.outputs.append(nbformat.v4.new_output("display_data", data, metadata=about))
         if error:
             details = type(error).__name__, str(error), captured.stdout.splitlines()
             error = papermill.PapermillExecutionError(number, number, cell.source, *details)

@@ -48,6 +48,7 @@ def render(monkeypatch, path, plant, parameters, fault="", is_victim=lambda expe
 
     monkeypatch.setattr(OpenRun, "run_experiment", planted)
     monkeypatch.setattr(Study, "require_disk", lambda *arguments, **options: None)
+    monkeypatch.setattr(Study, "probe_device", lambda study: None)
     monkeypatch.setattr(releases, "resolve", lambda wanted: f"{wanted}.0")
     monkeypatch.setattr(run_start, "install", lambda *arguments, **options: None)
     monkeypatch.setattr(machine_lock, "held", lambda purpose: nullcontext())

@@ -140,7 +140,7 @@ def test_a_brief_account_turns_to_the_functions_if_the_plans_agree(other, shown,
     tables = []
     monkeypatch.setattr(show, "table", lambda rows, caption: tables.append(rows))
     explaining.side_by_side("q", *sides("SELECT sum(n) FROM t", other), brief=True)
-    assert [next(iter(rows[0])) for rows in tables] == ["Node", "Function"][: 1 + shown]
+    assert [next(iter(rows[0])) for rows in tables] == ["Function"] * shown
 
 
 def test_examining_a_write_takes_it_back(measure):
@@ -167,7 +167,7 @@ def both(trial, work_mem):
 
 rows = both.facts("found").itertuples()
 sides = [Side.of(row.work_mem, both, row.value, work_mem=row.work_mem) for row in rows]
-print(json.dumps([name for name, small, large in function_changes(*sides)[:20] if small > large]))
+print(json.dumps([name for name, _, _ in function_changes(*reversed(sides))[:12]]))
 """
 
 
@@ -188,7 +188,7 @@ def test_the_profile_names_the_functions_of_the_external_sort(user, room):
 
 
 def test_without_perf_the_rest_is_gathered_and_the_remedy_is_given(measure, monkeypatch):
-    monkeypatch.setattr(profiler, "_perf", lambda: None)
+    monkeypatch.setattr(profiler, "perf_program", lambda: None)
 
     def work(trial, version):
         with trial.postgres(version) as pg:

@@ -68,7 +68,7 @@ def test_faults_fail_the_gate_open_the_report_and_stop_no_other_trial(tmp_path):
 def test_a_crash_in_one_block_fails_the_gate(tmp_path, room):
     room.chmod(0o777)
     # It is tried on three servers, so the fifth is that of the second block.
-    starts = f"COPY (SELECT 1) TO PROGRAM 'echo $PPID >> {room}/starts'"
+    starts = f"COPY (SELECT 1) TO PROGRAM 'cat >> {room}/starts'"
     crash = f"DO $$ BEGIN CREATE TABLE t (); IF {ON_B} THEN {starts}; "
     crash += f"IF regexp_count(pg_read_file('{room}/starts'), '\\n') = 5 THEN {KILL} END "
     crash += "IF; END IF; END $$"

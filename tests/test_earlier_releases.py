@@ -24,7 +24,7 @@ STORED[1] = {
     "single_client": "the speed of the whole-table steps is",
     "tpch_archaeology": "9.5",
     "autovacuum_gap": "On 18, a cold autoanalyze took",
-    "analyze_prefetch": "a cold ANALYZE on 14 runs",
+    "analyze_prefetch": "a cold ANALYZE on PostgreSQL 14 runs",
     "logs": "This log looks healthy",
     "a dump": "q: against a, b is",
 }

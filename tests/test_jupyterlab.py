@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from support import PATIENCE_S, PGSTUDY, cli, query, unused_port, wait_for
+from support import PGSTUDY, cli, query, unused_port, wait_for
 
 from pgstudy.store import runs
 from pgstudy.store.database import Store
@@ -43,7 +43,7 @@ def lab(page, tmp_path, data):
     ) as server:
         try:
             wait_for(lambda: listens(port))
-            page.set_default_timeout(1000 * PATIENCE_S)
+            page.set_default_timeout(120_000)
             yield open_notebook
         finally:
             server.send_signal(signal.SIGTERM)
@@ -62,9 +62,13 @@ def retype(page, start, line):
     page.keyboard.insert_text(line)
 
 
+def in_the_cells(page, text):
+    return page.locator(".jp-Notebook").get_by_text(text)
+
+
 def run_all(page, banner):
     menu(page, "Run", "Run All Cells")
-    page.get_by_text(banner).wait_for()
+    in_the_cells(page, banner).wait_for()
 
 
 def until_done(page):
@@ -83,13 +87,16 @@ def test_a_preset_an_interrupt_an_edit_and_the_explorer(page, lab, tmp_path, dat
     page.get_by_text("The preset smoke sets rows = 100000, blocks = 3").wait_for()
     until_done(page)
     assert stored() == [("finished", 15)]
+    status = page.locator("#pgstudy-status")
+    wait_for(lambda: "resolving 2%" in status.inner_text(), 30)
+    status.click()
 
     retype(page, "preset: Preset", 'preset: Preset = "mine"')
     retype(page, "blocks: Blocks", "blocks: Blocks = 5")  # an edit wins over the preset
     run_all(page, "The preset mine sets rows = 1000.")
-    page.get_by_text("Measuring identical_in_rounds: 2 arms, 10 trials").wait_for()
+    in_the_cells(page, "Measuring identical_in_rounds: 2 arms, 10 trials").wait_for()
     menu(page, "Kernel", "Interrupt Kernel")
-    page.get_by_text("Interrupted. Every finished trial is kept").wait_for()
+    in_the_cells(page, "Interrupted. Every finished trial is kept").wait_for()
     assert stored()[1][0] == "unfinished"
     run_all(page, "resumed now")
     until_done(page)
@@ -110,6 +117,7 @@ def test_a_preset_an_interrupt_an_edit_and_the_explorer(page, lab, tmp_path, dat
         [(6 + 10 + 10,)],
     ]
 
+    status.click()
     chart = page.locator("img.pgstudy-chart")
     before = chart.get_attribute("src")
     page.get_by_label("Experiment").select_option("identical_in_rounds")
@@ -126,4 +134,7 @@ def test_a_preset_an_interrupt_an_edit_and_the_explorer(page, lab, tmp_path, dat
 
     retype(page, "blocks: Blocks", 'blocks: Blocks = "many"')
     run_all(page, "Parameter blocks: Input should be a valid integer")
+    wait_for(lambda: "Stopped: Parameter blocks" in status.inner_text(), 30)
+    until_done(page)
+    assert not page.get_by_text("Traceback").count()
     assert not page.get_by_text("Its default is 'many'").count()

@@ -139,7 +139,7 @@ def test_statistics_give_the_statements_and_say_that_values_are_missing(dumps, t
     done = cli(
         "question", dumps / "statistics.csv", "--versions", "15,18", "--out", tmp_path / "q.yaml"
     )
-    assert "11 executions of statements whose parameters have no values" in done.stderr
+    assert "Left out: statements whose parameters have no values" in done.stderr
     assert "WHERE email = $1" in (tmp_path / "q.yaml").read_text()
 
 

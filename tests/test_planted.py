@@ -138,7 +138,7 @@ class Planted(NamedTuple):
 STUDIES = {
     analyze_prefetch: Planted(
         {"versions": ["13", "14"], "concurrencies": [0, 1, 10, 50, 500], "other_shares": []},
-        r"a cold ANALYZE on 14 runs (3.99|4.0\d)\d?× .* as fast as on 13",
+        r"a cold ANALYZE on PostgreSQL 14 runs (3.99|4.0\d)\d?× .* as fast as on 13",
         [
             "ANALYZE read 670 MB on 13",
             r"is (50|500) on 14",
@@ -179,7 +179,7 @@ STUDIES = {
             "configurations": ["fixed"],
             "workers": [0],
         },
-        r"From 9.5 to 18, 2 cached queries at scale factor 0.1 got (2.0\d×|100%) faster",
+        r"From PostgreSQL 9.5 to 18, 2 cached queries at scale factor 0.1 got (2.0\d×|100%) faster",
         ["1 significant step: 1 with a changed plan, 0 with the same", r"Q1 +9.5 to 11 +0.33"],
         {"version": "9.5", "configuration": "fixed"},
         "Queries got faster up to 11",

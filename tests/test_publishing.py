@@ -152,7 +152,8 @@ def test_the_real_hugo_builds_a_whole_draft(smoke, tmp_path):
         assert name in prose or not re.search(rf"\b{re.escape(name)}\b", text)
     built = build_with_hugo(tmp_path)
     page = BeautifulSoup(built.read_text(), "html.parser")
-    assert len(page.find_all("img")) == 4
+    assert len(page.find_all("img")) == 5
+    assert len(page.find_all("a", string="This figure for a phone")) == 5
     for image in page.find_all("img"):
         assert image["alt"]
         assert (built.parent / image["src"]).read_bytes().startswith(b"\x89PNG")

@@ -189,3 +189,19 @@ def test_a_query_that_jit_would_compile_gets_it_or_is_undecided(version, tmp_pat
         tmp_path, status=1 if has_jit else 3, arms=arms, queries={"q": sql}, fail_on_regression=True
     )
     assert done.verdicts["q"]["verdict"] == ("different rows" if has_jit else "undecided")
+
+
+def test_a_functions_writes_a_role_and_the_applications_own_timeout_count(tmp_path):
+    (tmp_path / "setup.sql").write_text(
+        "CREATE TABLE t (v text); CREATE FUNCTION note() RETURNS int LANGUAGE sql "
+        "AS 'INSERT INTO t VALUES (version()) RETURNING 1'"
+    )
+    write_log(
+        tmp_path,
+        "statement: SELECT set_config('role', 'web', false)",
+        "statement: SET statement_timeout = '300ms'",
+        "statement: SELECT note() WHERE current_user = 'web'",
+        "statement: SELECT 1 FROM t, pg_sleep((version() ~ '^PostgreSQL 18')::int)",
+    )
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
+    assert {row["verdict"] for row in done.rows} == {"different rows", "timed out"}

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from support import (
     wait_for,
 )
 
+from pgstudy import InputError
 from pgstudy.host import programs
 from pgstudy.postgres.source import compiling, history, layouts
 from pgstudy.postgres.source.recipe import Recipe
@@ -51,7 +53,7 @@ def commit(folder, subject, code):
 
 @pytest.fixture(scope="session")
 def checkout(open_folder):
-    """`base` is the source as it came. `main` has four more commits, also as patch files."""
+    """`base` is the source as it came. `main` has five more commits, also as patch files."""
     source = os.environ.get("PGSTUDY_TEST_SOURCE", "")
     require(
         source, "needs PostgreSQL's source: run .ci/fetch-source DIR, and set PGSTUDY_TEST_SOURCE"
@@ -67,6 +69,7 @@ def checkout(open_folder):
     commit(folder, "Count in vain", "for (volatile int n = 0; n < 300000; n++) {}")
     commit(folder, "Break the build", "#error broken")
     git(folder, "revert", "--no-edit", "HEAD")
+    commit(folder, "Add another comment", "/* nothing either */")
     git(folder, "format-patch", "-q", "-o", open_folder / "patches", "base")
     return folder
 
@@ -110,7 +113,7 @@ def test_a_series_gets_a_verdict_for_each_patch_and_a_mail(checkout, tmp_path, r
     published = cli("publish", "latest", "--to", "text", "--out", room)
     post = Path(published.stdout.strip())
     mail = post.read_text(encoding="ascii")
-    assert len(mail.splitlines()) < 55
+    assert len(re.sub(r"(?s)Warning: .*?\n\n", "", mail).splitlines()) <= 50
     assert f"commit {git(checkout, 'rev-parse', 'base')[:10]} + 0001-Add-a-comment.patch" in mail
     assert "Built by cc" in mail
     assert "schema.sql" in published.stderr and "share_data" in published.stderr
@@ -200,7 +203,7 @@ def test_bisect_ends_on_the_slow_commit_and_renders_without_the_source(checkout,
     (tmp_path / "p.yaml").write_text(yaml.safe_dump(question))
     done = cli("run", "bisect", "-f", tmp_path / "p.yaml")
     [culprit] = csv.DictReader((report_of(done).parent / "files/culprits.csv").open())
-    assert culprit["arm"] == git(checkout, "rev-parse", "main~2")[:10]
+    assert culprit["arm"] == git(checkout, "rev-parse", "main~3")[:10]
     assert "(Count in vain)" in " ".join(done.stdout.split())
     assert "does not build" in done.stderr
 
@@ -233,3 +236,14 @@ def test_a_tree_for_meson_is_built_and_linked_anew(room, monkeypatch):
     )
     build = compiling.built(Recipe(source=str(room / "tree")))
     assert "19devel" in layouts.linked_anew(build, "seed", room).run("postgres")
+
+
+def test_a_patch_to_a_makefile_compiles_its_files_again(checkout, tmp_path):
+    makefile = checkout / "src/backend/nodes/Makefile"
+    makefile.write_text(makefile.read_text() + "value.o: CFLAGS += -DmakeFloat=1\n")
+    (tmp_path / "flags.patch").write_text(git(checkout, "diff") + "\n")
+    git(checkout, "checkout", "--", makefile)
+    base = {"source": str(checkout), "ref": "base", **PLAIN}
+    compiling.built(Recipe(**base))
+    with pytest.raises(InputError, match="does not build"):
+        compiling.built(Recipe(**base, patches=[str(tmp_path / "flags.patch")]))

@@ -225,3 +225,26 @@ def test_a_configuration_is_read_with_its_includes_or_from_an_export(tmp_path):
     for name in ("postgresql.conf", "export.csv"):
         found = configuration.read(tmp_path / name)
         assert found == {"work_mem": "8MB", "jit": "off", "search_path": '"it\'s", #'}
+
+
+def test_a_failed_statement_and_a_further_fetch_are_not_replayed(tmp_path):
+    read, values = "SELECT * FROM a WHERE n > $1", "DETAIL:  parameters: $1 = '5'"
+    log = log_of(
+        *("duration: 1 ms  bind <unnamed>: INSERT INTO a VALUES ($1)", values, "failed"),
+        *(ran("BEGIN"), f"duration: 1 ms  execute S_1/C_2: {read}", values, ran("DELETE FROM a")),
+        *(f"duration: 10 ms  execute fetch from S_1/C_2: {read}", values, ran("COMMIT")),
+    )
+    [entry] = queries_of(log.replace("LOG:  failed", "ERROR:  duplicate key"), tmp_path)
+    assert (entry["logged_ms"], len(replayed(tmp_path)[0]["steps"])) == (14, 4)
+
+
+def test_what_holds_for_one_transaction_stays_in_it(tmp_path):
+    log = log_of(
+        ran("SET app.tenant = '1'"),
+        ran("SET LOCAL work_mem = 99; SELECT set_config('app.tenant', '2', true); TABLE a"),
+        *map(ran, ["BEGIN", "TABLE b", "COMMIT AND CHAIN", "DELETE FROM b", "ROLLBACK"]),
+        ran('SELECT 1 AS "Under $100"'),
+    )
+    assert 'SELECT $1 AS "Under $100"' in [entry["sql"] for entry in queries_of(log, tmp_path)]
+    assert [len(line["steps"]) for line in replayed(tmp_path)] == [5, 3, 3, 1]
+    assert [s["sql"] for s in replayed(tmp_path)[-1]["settings"]] == ["SET app.tenant = '1'"]

@@ -18,9 +18,12 @@ def facts(folder, name):
 def test_the_report_opens_with_findings_and_has_no_gaps(study, smoke):
     run = smoke(study)
     prose = re.sub(
-        r"<style>.*?</style>|<pre>.*?</pre>|src=\"data:[^\"]*\"", "", run.html, flags=re.DOTALL
+        r"<style>.*?</style>|<pre.*?</pre>|<iframe.*?</iframe>|src=\"data:[^\"]*\"",
+        "",
+        run.html,
+        flags=re.DOTALL,
     )
-    assert re.findall("<h2>(.*?)</h2>", prose)[0] == "What was found"
+    assert re.findall("<h2[^>]*>(.*?)</h2>", prose)[0] == "What was found"
     assert not re.search(r"\b(nan|None|inf)\b(?! was)|/var/|/tmp/", prose)
     assert re.findall('<img +alt="[^"]{20}', prose)
     assert "ETA" in run.stderr

@@ -37,6 +37,7 @@ _MODULES = {
     "comparisons": "analysis.comparisons",
     "curves": "analysis.curves",
     "logs": "autovacuum.logs",
+    "machines": "analysis.across_machines",
     "history": "postgres.source.history",
 }
 __all__ = [*_HOMES, *_MODULES]

@@ -10,7 +10,7 @@ from pgstudy.analysis import results
 from pgstudy.analysis.results import Results
 from pgstudy.errors import InputError, RunError, StoreHeld
 from pgstudy.fingerprint import unreadable_in
-from pgstudy.host import cache
+from pgstudy.host import cache, device, machine, machine_lock
 from pgstudy.measure import on_dask, reuse, run_start
 from pgstudy.measure.experiment import Design
 from pgstudy.measure.experiment_runner import ExperimentRunner, workload_of
@@ -42,7 +42,7 @@ class OpenRun:
         self.results: dict[str, Results] = {}
         # The fingerprints of the experiments that were only rendered.
         self.workloads: dict[str, str] = {}
-        self._finished_here = False
+        self._finished_here = self._probes_device = False
         self._banner = banner.Banner(asked)
         self.run = (
             runs.find(self.store, wanted, name)
@@ -123,9 +123,19 @@ class OpenRun:
         self.results[design.name] = found
         return found
 
+    def probe_device(self) -> None:
+        self._probes_device = True
+        if self.runner and not self.scheduler:
+            with machine_lock.held("a probe of the device"), cache.scratch() as folder:
+                found = device.probe(folder)
+            probes = self.run.machines.setdefault(machine.label(), {}).setdefault("probes", [])
+            probes += [found] if found else []
+
     def finish(self) -> None:
         if not self.runner:
             return
+        if self._probes_device:
+            self.probe_device()
         self.runner.finish()
         self.runner, self._finished_here = None, True
         self._cache_in_use.close()

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,10 +13,18 @@ from tqdm import tqdm
 
 BAR = "{desc}: {percentage:3.0f}%|{bar:20}| {n}/{total} trials, ETA {remaining}"
 
+# Each is told the latest news in a line.
+listeners: list[Callable[[str], None]] = []
 _bars: list["tqdm[Any]"] = []
 
 
+def tell_listeners(news: str) -> None:
+    for listener in listeners:
+        listener(news)
+
+
 def say(message: str) -> None:
+    tell_listeners(message)
     tqdm.write(message, file=sys.stderr)
     sys.stderr.flush()
 

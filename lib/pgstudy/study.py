@@ -2,10 +2,12 @@
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import pandas as pd
+from IPython.core.getipython import get_ipython
 
 from pgstudy import arms, workbench
 from pgstudy.analysis import units
@@ -24,7 +26,7 @@ from pgstudy.parameters.resolving import Asked, resolve
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.fixtures import EMPTY_CLUSTER_MB, CachedFixture, Fixture
 from pgstudy.postgres.versions import major
-from pgstudy.present import show, summary
+from pgstudy.present import device_words, show, summary
 from pgstudy.progress import say
 from pgstudy.store.journal import Change
 from pgstudy.words import as_file_name
@@ -47,8 +49,12 @@ class Study:
     @classmethod
     def from_notebook(cls, name: str, namespace: dict[str, Any]) -> "Study":
         """Check the notebook's parameters, and rebind each to the value that the run has."""
-        study, asked = cls.__new__(cls), kernel.asked_in(namespace, name)
         namespace.pop("study", None)  # if this fails, no later cell may go on with the last run
+        if "JPY_SESSION_NAME" in os.environ and get_ipython():
+            from pgstudy.present import status_line
+
+            status_line.start()
+        study, asked = cls.__new__(cls), kernel.asked_in(namespace, name)
         study._open(name, asked)  # noqa: SLF001 (a second constructor)
         kernel.rebind(namespace, asked, study.parameters)
         return study
@@ -101,6 +107,16 @@ class Study:
         if label or not (self.measuring and wanted):
             return label
         return run_start.add_version(run, name, wanted)
+
+    def probe_device(self) -> None:
+        """Add a probe of the device to this machine's description: now, and when the run ends."""
+        self._open_run.probe_device()
+
+    @property
+    def device(self) -> Mapping[str, float]:
+        """From the probes: `latency_s`, `queue_gain` and `bytes_a_second`. Empty without any."""
+        probes = [p for machine in self.machines.values() for p in machine.get("probes", ())]
+        return device_words.typical(probes)
 
     def published(self, file_name: str) -> pd.DataFrame:
         """A table of data/published/."""
@@ -307,7 +323,8 @@ class Study:
             | {"high": _finite(c.ratio.high)}
             for c in claims
         ]
-        self._open_run.store.write([Change(key, {"claims": rows})])
+        figures = [key | {"claim": c.text, "figure": c.published} for c in claims if c.published]
+        self._open_run.store.write([Change(key, {"claims": rows, "published_figures": figures})])
         summary.claims(claims)
 
     def _show_troubles(self) -> None:

@@ -17,6 +17,7 @@ __all__ = [
     "Blocks",
     "Checkout",
     "Count",
+    "Export",
     "IoMethod",
     "LogSource",
     "Name",
@@ -151,4 +152,6 @@ ReadOnlyServer = Annotated[
 Checkout = Annotated[
     str, AfterValidator(lambda value, info: value and _locate("checkout", value, info))
 ]
+# A file that `pgstudy export` wrote, or that came with a post.
+Export = Annotated[str, AfterValidator(lambda value, info: _locate("private_file", value, info))]
 LogSource = Annotated[str, AfterValidator(lambda value, info: _locate("log", value, info))]

@@ -212,11 +212,26 @@ def _in_instructions(slow: Side, fast: Side) -> Iterator[str]:
     more = ours["total"] - theirs["total"]
     if more <= theirs["total"] * max(LEAST_INSTRUCTIONS, 0.1 * (slow.seconds / fast.seconds - 1)):
         return
+    yield _more_instructions(slow, fast)
+
+
+def instructions_in_words(first: Side, second: Side) -> str:
+    """Which side executes more, if either does."""
+    fewer, more = sorted((first, second), key=lambda side: side.instructions.get("total", 0))
+    least = fewer.instructions.get("total", 0) * (1 + LEAST_INSTRUCTIONS)
+    if not least or more.instructions["total"] <= least:
+        return ""
+    return f"On {more.name}, {_more_instructions(more, fewer)}."
+
+
+def _more_instructions(slow: Side, fast: Side) -> str:
+    ours, theirs = slow.instructions, fast.instructions
+    more = ours["total"] - theirs["total"]
     said = f"it executes {units.percent(more / theirs['total'])} more instructions"
     grown = {name: n - theirs["functions"].get(name, 0) for name, n in ours["functions"].items()}
     if grown and (most := grown[name := max(grown, key=grown.__getitem__)]) > LEAST_SHARE * more:
         said += f", {min(most / more, 1):.0%} of them in the function {slow.function_name(name)}"
-    yield said
+    return said
 
 
 def _in_profile(slow: Side, fast: Side) -> Iterator[str]:

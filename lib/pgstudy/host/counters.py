@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import psutil
 
 Counters = dict[str, float]
+_SETRESUID = sys.platform == "linux" and {"x86_64": 117, "aarch64": 147}.get(platform.machine())
 
 
 def of_process(process: psutil.Process, *, with_exited_children: bool = False) -> Counters:
@@ -36,16 +38,17 @@ def _traffic(process: psutil.Process) -> Any:
     try:
         return process.io_counters()
     except psutil.AccessDenied:
-        if os.geteuid() or sys.platform != "linux":
+        if os.geteuid() or not _SETRESUID:
             raise
     # In a default container, root may not look at another user's process, and that user may.
-    # These two calls change whose rights this one thread has on files.
+    # These calls change the rights of this one thread, where the C library's would change all.
     libc, user, group = ctypes.CDLL(None), process.uids().real, process.gids().real
-    own_group, own_user = libc.setfsgid(group), libc.setfsuid(user)
+    own_group = libc.setfsgid(group)
+    libc.syscall(_SETRESUID, -1, user, -1)
     try:
         return process.io_counters()
     finally:
-        libc.setfsuid(own_user)
+        libc.syscall(_SETRESUID, -1, 0, -1)
         libc.setfsgid(own_group)
 
 

@@ -155,6 +155,7 @@ class ExperimentRunner:
                         else stopping.expected_trials()
                     )
                     bar.update(len(stopping.done) - bar.n)
+                    progress.tell_listeners(str(bar))
         except KeyboardInterrupt:
             raise RunError(
                 "Interrupted. Every finished trial is kept. To resume, set the parameter `run` "

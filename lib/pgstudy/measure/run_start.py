@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +129,8 @@ def first_changes(run: Run, *, here: bool) -> list[Change]:
     ]
     changes = [run.as_change(), Change(key, {"locations": located})]
     changes.append(Change.of_row("run_formats", key, format=run.format))
-    return [*changes, this_machine(run.run_id)] if here else changes
+    probes = run.machines.get(machine.label(), {}).get("probes", ())
+    return [*changes, this_machine(run.run_id, probes)] if here else changes
 
 
 def keep_notebook(run: Run) -> None:
@@ -145,11 +146,12 @@ def keep_notebook(run: Run) -> None:
         (folder / "measured.ipynb").write_bytes(content)
 
 
-def this_machine(run_id: str) -> Change:
+def this_machine(run_id: str, probes: Sequence[Any] = ()) -> Change:
     return Change.of_row(
         "machines",
         {"run_id": run_id, "host": machine.label()},
-        description=machine.describe(cache.part("scratch")),
+        description=machine.describe(cache.part("scratch"))
+        | ({"probes": probes} if probes else {}),
         libraries=machine.libraries(),
     )
 

@@ -17,6 +17,7 @@ _NOT_FROM_THE_FILE = ("default", "override", "client", "session", "environment v
 # These are about the log, which pgstudy reads, or about the host and the server's place in it.
 _OF_THE_HOST = re.compile(
     r"log_|syslog_|ssl|unix_socket_|huge_page|lc_messages|cluster_name|transaction_|max_stack_depth"
+    r"|idle_\w+_timeout"
     r"|default_transaction_read_only|dynamic_shared_memory_type|application_name|client_encoding"
 )
 _PAGES = {"": 8192, "b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30, "tb": 1 << 40}

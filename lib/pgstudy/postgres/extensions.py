@@ -4,6 +4,8 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from pgstudy.errors import InputError, ProgramFailed
@@ -72,14 +74,33 @@ def added_to(build: Build, wanted: Sequence[str]) -> Build:
             "`extensions`, name a folder that builds with PGXS; or give as the version the bin "
             "folder of a build that has it; or dump without it (`pg_dump --exclude-extension`)."
         )
-    found = build
-    if specs := sorted(packages.values()):
-        folder = releases.bin_folder(build.release, *specs)
-        found = Build(folder, build.release, "+".join([build.label, *specs]))
-    for folder in folders:
-        found = _with_folder(found, folder)
+    found, specs = build, sorted(packages.values())
+    if build.label != build.release:
+        for folder in folders:
+            found = _with_folder(found, folder)
+    elif specs or folders:
+        # A server of conda-forge looks only where it was installed, so it is installed again.
+        additions = {digest_of(each): partial(_add_to_release, build, each) for each in folders}
+        bin_folder = releases.bin_folder(build.release, *specs, additions=additions)
+        found = Build(bin_folder, build.release, bin_folder.parent.name)
     added = tuple(found.modules - build.modules)
     return Build(found.bin, found.release, found.label, added, objects=build.objects)
+
+
+def _add_to_release(release: Build, source: Path, bin_folder: Path) -> None:
+    with _compiled(Build(bin_folder, release.release, release.label), source) as root:
+        prefix = bin_folder.parent
+        shutil.copytree(root / prefix.relative_to("/"), prefix, dirs_exist_ok=True)
+
+
+@contextmanager
+def _compiled(build: Build, source: Path) -> Iterator[Path]:
+    """A scratch folder with the extension's files, under the paths that the build has."""
+    compiling = one_off(f"Compiling {source.name} for PostgreSQL {build.label}, to be cached")
+    with compiling, cache.scratch() as scratch, cache.readable_by_all():
+        shutil.copytree(source, scratch / "source", ignore=_NOT_SOURCE)
+        _make_install(build, scratch / "source", scratch / "root", source.name)
+        yield scratch / "root"
 
 
 def _with_folder(build: Build, source: Path) -> Build:
@@ -91,16 +112,19 @@ def _with_folder(build: Build, source: Path) -> Build:
         for option in ("--bindir", "--libdir", "--pkglibdir", "--sharedir", "--includedir-server")
     )
     if not root.exists():
-        compiling = one_off(f"Compiling {source.name} for PostgreSQL {build.label}, to be cached")
-        with compiling, cache.scratch() as scratch, cache.readable_by_all():
-            shutil.copytree(source, scratch / "source", ignore=_NOT_SOURCE)
-            _make_install(build, scratch / "source", scratch / "root", source.name)
+        with _compiled(build, source) as made:
             # A server looks for its files beside its real path, so the programs are copies.
-            link_tree(bin_folder, scratch / "root" / bin_folder.relative_to("/"), copy=True)
+            link_tree(bin_folder, made / bin_folder.relative_to("/"), copy=True)
             for folder in others:
-                link_tree(folder, scratch / "root" / folder.relative_to("/"))
-            (scratch / "root").rename(root)
-    return Build(root / bin_folder.relative_to("/"), build.release, label)
+                link_tree(folder, made / folder.relative_to("/"))
+            made.rename(root)
+    found = Build(root / bin_folder.relative_to("/"), build.release, label)
+    if not {*names_in(str(source))} <= found.extensions:
+        raise InputError(
+            f"The build {build.label} only works where it was installed, so {source.name} can't "
+            "be added to a copy. Install it there yourself."
+        )
+    return found
 
 
 def link_tree(source: Path, target: Path, *, copy: bool = False) -> None:

@@ -5,7 +5,7 @@ escapes in any string.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _WORD = r"[^\W\d][\w$]*+"
@@ -134,6 +134,12 @@ def with_constants(sql: str, constants: list[str]) -> str:
     return "".join(
         safe[int(text[1:]) - 1] if kind == "parameter" else text for kind, text in tokens(sql)
     )
+
+
+def with_values(sql: str, values: Sequence[str | None]) -> str:
+    """With its parameters' values written into it, if it has them all."""
+    has_all = len(values) >= parameter_count(sql)
+    return with_constants(sql, list(map(as_literal, values))) if has_all else sql
 
 
 def _with_variables_marked(sql: str) -> Iterator[Token]:

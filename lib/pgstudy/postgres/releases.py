@@ -3,6 +3,7 @@
 import shutil
 import sys
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,6 +19,7 @@ RETRY_AFTER_S = 600
 # Written last, so a release whose install was cut short is never used.
 COMPLETE = ".complete"
 RELEASE_MB = 300
+Addition = Callable[[Path], None]
 
 
 def installed() -> list[str]:
@@ -90,10 +92,15 @@ def has_package(release: str, package: str) -> bool:
     return bool(_remembered(f"look for {package}", "installable", release, package))
 
 
-def bin_folder(release: str, *packages: str) -> Path:
-    """Where an exact release's programs are, after installing it if need be."""
-    name = "+".join([release, *packages])
-    prefix = cache.part("builds" if packages else "releases") / name
+def bin_folder(
+    release: str, *packages: str, additions: Mapping[str, Addition] | None = None
+) -> Path:
+    """Where an exact release's programs are, after installing it if need be.
+
+    Each of the `additions`, by a name for its content, is called with the new bin folder.
+    """
+    name = "+".join([release, *packages, *(additions or ())])
+    prefix = cache.part("releases" if name == release else "builds") / name
     with FileLock(f"{prefix}.lock"):
         if not (prefix / COMPLETE).exists():
             cache.require_room(RELEASE_MB, f"PostgreSQL {release}")
@@ -101,5 +108,7 @@ def bin_folder(release: str, *packages: str) -> Path:
             # Conda writes the prefix into the binaries, so it can't be built aside and moved.
             shutil.rmtree(prefix, ignore_errors=True)
             _conda_forge(f"install PostgreSQL {release}", "install", release, prefix, *packages)
+            for add in (additions or {}).values():
+                add(prefix / "bin")
             (prefix / COMPLETE).touch()
     return prefix / "bin"

@@ -32,7 +32,7 @@ def let_in(connection: Connection, names: Iterable[str]) -> int:
     statements. So it gets every right on the tables, but stays under their row security.
     """
     stand_ins = []
-    for name in names:
+    for name in (name for name in names if not name.startswith("pg_")):
         role = sql.Identifier(name)
         limit = "SELECT rolconnlimit FROM pg_roles WHERE rolname = %s"
         if not (found := connection.execute(limit, [name]).fetchone()):

@@ -13,7 +13,7 @@ import matplotlib.figure
 import pandas as pd
 from IPython.display import display
 
-from pgstudy import workbench
+from pgstudy import progress, workbench
 from pgstudy.analysis.plans import Plan, difference
 from pgstudy.analysis.units import duration, number, percent, span
 from pgstudy.analysis.values import Value
@@ -60,6 +60,7 @@ def text(paragraph: str) -> None:
 
 def lead(paragraph: str) -> None:
     emit(blocks.Lead(paragraph))
+    progress.tell_listeners(paragraph)
 
 
 def warning(paragraph: str) -> None:

@@ -16,7 +16,7 @@ from pgstudy.arms import describe
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.postgres.source import origins
 from pgstudy.postgres.versions import major
-from pgstudy.present import show
+from pgstudy.present import device_words, show
 from pgstudy.privacy import withheld_in
 from pgstudy.server.evidence import OUTSIDE
 from pgstudy.store.runs import Run
@@ -92,6 +92,8 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
     )
     if not run.finished_at:
         warnings.append("This run is unfinished, and is shown as it stands.")
+    changes = (device_words.change(each.get("probes", ())) for each in run.machines.values())
+    warnings += filter(None, changes)
     for build in {build["release"]: build for build in run.builds.values()}.values():
         if build.get("assertions"):
             warnings.append(
@@ -205,6 +207,8 @@ def machine_line(machine: Mapping[str, Any]) -> str:
         storage.append(f"readahead {machine['readahead_kb']} kB")
     if machine["io_scheduler"]:
         storage.append(f"I/O scheduler {machine['io_scheduler']}")
+    if probe := device_words.typical(machine.get("probes", ())):
+        storage.append(f"where {device_words.described(probe)}")
     return (
         f"{machine['cpu']}, {machine['cores']} cores{' (virtual)' if machine['virtual'] else ''}, "
         f"CPU governor {machine['governor'] or 'not exposed'}, {machine['memory_gb']} GB, "

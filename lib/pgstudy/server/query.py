@@ -48,7 +48,7 @@ class Query:
         """With the first row of values written into it."""
         if self.inline or not self.values:
             return self.texts[0]
-        return lexer.with_constants(self.sql, list(map(lexer.as_literal, self.values[0])))
+        return lexer.with_values(self.sql, self.values[0])
 
     def with_row(self, number: int) -> "Query":
         """With only that row of values, counted round and round."""

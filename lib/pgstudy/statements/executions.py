@@ -48,6 +48,9 @@ def of_messages(messages: Iterable[Message]) -> Iterator[Execution]:
     # With log_statement, the durations of a parse and a bind come bare, before their statement.
     unclaimed: dict[str, float] = {}
     for message in messages:
+        failed = held.get(message.process) if message.severity == "ERROR" else None
+        if failed and (failed.awaits_duration or failed.stage in ("parse", "bind")):
+            del held[message.process]  # it never ran to its end
         if message.severity not in ("LOG", "") or not (text := message.text.rstrip()):
             continue
         if not (found := _STATEMENT.fullmatch(text)):

@@ -51,8 +51,12 @@ class Shape(NamedTuple):
 _by_outline: dict[str, Shape | None] = {}
 
 
+def _mark(varying: re.Match[str]) -> str:
+    return " " if varying[0][0] == "/" else "\0"
+
+
 def of(sql: str) -> Shape:
-    outline = _VARYING.sub("?", sql)
+    outline = _VARYING.sub(_mark if "/*" in sql else "\0", sql)
     if shape := _by_outline.get(outline):
         return shape
     shape = _exactly(sql)
@@ -110,12 +114,15 @@ def with_values(sql: str, values: list[str | None]) -> tuple[str, list[str | Non
     text, constants = lexer.without_constants(sql)
     if not (constants or _LIST.search(text)):
         return text, values, False
-    given = values or [None] * lexer.parameter_count(sql)
+    given = [*values, *[None] * lexer.parameter_count(sql)][: lexer.parameter_count(sql)]
     known = [*map(lexer.as_literal, given), *constants]
     row: list[str | None] = []
 
     def as_parameter(found: re.Match[str]) -> str:
+        if found[0].startswith('"'):  # a name
+            return found[0]
         row.append(re.sub(r"\$(\d+)", lambda number: known[int(number[1]) - 1], found[0]))
         return f"${len(row)}"
 
-    return re.sub(rf"{_LIST.pattern}|(?<![\w$])\$\d+", as_parameter, text, flags=re.I), row, True
+    places = rf'"[^"]*"|{_LIST.pattern}|(?<![\w$])\$\d+'
+    return re.sub(places, as_parameter, text, flags=re.IGNORECASE), row, True

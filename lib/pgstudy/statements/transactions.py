@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pgstudy.postgres import lexer
 from pgstudy.statements import shapes
-from pgstudy.statements.executions import Execution
+from pgstudy.statements.executions import FETCH, Execution
 from pgstudy.statements.shapes import Shape
 
 UNFINISHED = "transactions that the log has only a part of"
@@ -85,11 +85,8 @@ class Sessions:
             if (shape := shapes.of(execution.sql)).kind != shapes.SEVERAL:
                 yield from self._take(session, execution, shape)
             else:
-                texts = lexer.statements(execution.sql)
-                share = execution.milliseconds / len(texts)
-                for text in texts:
-                    part = replace(execution, sql=text, milliseconds=share)
-                    yield from self._take(session, part, shapes.of(text))
+                for part in _parts_of(execution, is_in_transaction=bool(session.open)):
+                    yield from self._take(session, part, shapes.of(part.sql))
             if len(self._sessions) > MOST_SESSIONS:
                 yield from self._end(self._sessions.pop(next(iter(self._sessions))))
         for session in self._sessions.values():
@@ -113,6 +110,14 @@ class Sessions:
         kind, step, sql = shape.kind, Step(execution, shape), execution.sql
         if why := _why_unusable(execution, shape):
             return self._leave_out(session, execution, why)
+        if execution.stage == FETCH:  # more rows for a statement that has run already
+            steps = reversed(session.open.steps if session.open else [])
+            begun = next((each.execution for each in steps if each.execution.sql == sql), None)
+            if not (begun and session.open):
+                return self._leave_out(session, execution, UNFINISHED)
+            begun.milliseconds += execution.milliseconds
+            session.open.milliseconds += execution.milliseconds
+            return ()
         if kind == shapes.PREPARE:
             session.prepared[_name_in(sql)] = sql
             return self._leave_out(session, execution, HOUSEKEEPING)
@@ -137,13 +142,16 @@ class Sessions:
             session.open = current
             return ()
         session.open = None
-        return self._finish(session, current)
+        whole = self._finish(session, current)
+        if kind == shapes.END and "AND CHAIN" in sql.upper():
+            self._take(session, _unlogged(execution, "BEGIN"), shapes.of("BEGIN"))
+        return whole
 
     def _add(self, transaction: Transaction, step: Step) -> None:
         transaction.steps.append(step)
         transaction.milliseconds += step.execution.milliseconds
         # Its first write fixes its turn, so that sequences give the keys that they gave then.
-        if not transaction.has_written:
+        if not (transaction.has_written or step.shape.kind == shapes.FETCH):
             self._place += 1
             transaction.place, transaction.has_written = (
                 self._place,
@@ -168,6 +176,20 @@ class Sessions:
         return [earlier] if earlier else ()
 
 
+def _parts_of(execution: Execution, *, is_in_transaction: bool) -> list[Execution]:
+    """Statements that were sent together are one transaction, unless they say otherwise."""
+    texts = lexer.statements(execution.sql)
+    share = execution.milliseconds / len(texts)
+    parts = [replace(execution, sql=text, milliseconds=share) for text in texts]
+    if is_in_transaction or {shapes.BEGIN, shapes.END} & {shapes.of(t).kind for t in texts}:
+        return parts
+    return [_unlogged(execution, "BEGIN"), *parts, _unlogged(execution, "COMMIT")]
+
+
+def _unlogged(beside: Execution, sql: str) -> Execution:
+    return replace(beside, sql=sql, milliseconds=0, name="", stage="statement")
+
+
 def _why_unusable(execution: Execution, shape: Shape) -> str:
     detail = execution.message.detail
     if "\N{REPLACEMENT CHARACTER}" in execution.sql or "\N{REPLACEMENT CHARACTER}" in detail:
@@ -189,10 +211,12 @@ def _is_rolled_back(transaction: Transaction) -> bool:
 
 
 def _note_setting(session: _Session, execution: Execution) -> None:
-    if not (found := _SETTING.match(lexer.without_comments(execution.sql))):
-        name, verb = f"{execution.sql} {(execution.values or [''])[0]}", "SELECT"
-    else:
-        name, verb = (found[2] or found[3]).lower(), (found[1] or "SELECT").upper()
+    sql = lexer.with_values(lexer.without_comments(execution.sql), execution.values or [])
+    if not (found := _SETTING.match(sql)):
+        return
+    name, verb = (found[2] or found[3] or "").lower(), (found[1] or "SELECT").upper()
+    if verb == "SELECT" and not re.search(r"(?i),\s*'?(f|false|off|0)'?(::\w+)?\s*\)", sql):
+        return  # set_config for this transaction alone
     if verb == "DISCARD" and name == "all":
         session.settings.clear()
     elif verb == "RESET" and name == "all":  # which leaves the role

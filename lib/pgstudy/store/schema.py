@@ -74,6 +74,7 @@ TABLES: dict[str, dict[str, str]] = {
         "low": "DOUBLE",
         "high": "DOUBLE",
     },
+    "published_figures": {"run_id": "VARCHAR", "claim": "VARCHAR", "figure": "VARCHAR"},
 }
 
 _VIEWS = {
@@ -88,7 +89,7 @@ _VIEWS = {
         JOIN samples USING (run_id, experiment, block, arm, ordinal) JOIN runs USING (run_id)""",
 }
 # The format that brought each table, or last changed each view, where that is not the first.
-_SINCE = {"slices": 2, "run_formats": 3, "timings": 3, "executions": 3}
+_SINCE = {"slices": 2, "run_formats": 3, "published_figures": 3, "timings": 3, "executions": 3}
 
 
 def is_in(name: str, format_version: int) -> bool:

@@ -20,6 +20,7 @@ PREFIX = Path("/usr/local/pgsql")
 TOOLS = ("git", "cc", "make", "bison", "flex", "perl")
 REMEDY = "On Debian: apt install git build-essential bison flex perl."
 _COMPILING = re.compile(r" -c .*\.c\b|Compiling C")
+_CHANGING_A_BUILD = re.compile(r"MAKE|GIT_|PG|COPT$|PROFILE$|LIBS$|\w*FLAGS")
 _ERROR = re.compile(r"\berror\b:|undefined reference|ERROR:")
 
 
@@ -29,7 +30,8 @@ def lacking(tools: Sequence[str] = TOOLS) -> list[str]:
 
 def compiler() -> str:
     command = shlex.split(os.environ.get("CC", "cc"))
-    return programs.run([*command, "--version"]).splitlines()[0]
+    flags = [word for word in command[1:] if word.startswith("-")]
+    return " ".join([programs.run([*command, "--version"]).splitlines()[0], *flags])
 
 
 class BuildTool:
@@ -47,13 +49,26 @@ class BuildTool:
         if missing := lacking(cls.needs):
             raise InputError(f"Building from source takes {listed(missing)}. {REMEDY}")
 
+    def forget_what_depends_on(self, changed: Sequence[str]) -> None:
+        """make compiles a file again for a new source, but not for new flags in a makefile."""
+        for path in changed:
+            if re.match(r"src/(template|makefiles)/|src/Makefile\.|.*\.mk$", path):
+                (self.folder / "configured").unlink(missing_ok=True)
+                objects = self.sources.rglob("*.o")
+            elif path.endswith("/Makefile"):
+                objects = (self.sources / path).parent.glob("*.o")
+            else:
+                continue
+            for file in objects:
+                file.unlink()
+
     def install(self, root: Path, progress: "tqdm[Any]") -> list[str]:
         """Compile what has changed, and install under `root`. Returns the link command."""
         raise NotImplementedError
 
     def run(self, progress: "tqdm[Any]", *command: str | Path) -> list[str]:
         """Returns the lines that it printed."""
-        kept = {n: v for n, v in os.environ.items() if not re.match("MAKE|MFLAGS|GIT_|PG", n)}
+        kept = {n: v for n, v in os.environ.items() if not _CHANGING_A_BUILD.match(n)}
         # With this path the programs find libpq wherever the build is moved.
         env = kept | {"LC_ALL": "C", "CFLAGS": self.cflags, "LD_RUN_PATH": "$ORIGIN/../lib"}
         lines = []

@@ -80,7 +80,7 @@ def built(recipe: Recipe) -> Build:
         cflags = cflags.strip()
         kind.require_tools()
         origin |= {
-            "compiler": build_tools.compiler(),
+            "compiler": without_paths(build_tools.compiler()),
             "cflags": without_paths(cflags),
             "options": list(map(without_paths, recipe.options)),
             "layout": recipe.layout,
@@ -101,7 +101,7 @@ def _install(tree: Tree, tool: build_tools.BuildTool, origin: dict[str, Any], fi
     with cache.readable_by_all(), cache.scratch() as scratch:
         try:
             with _in_use(tool), progress.count(f"Building {named(origin)}", "files") as shown:
-                tree.write_to(tool.sources, tool.folder / RECORD)
+                tool.forget_what_depends_on(tree.write_to(tool.sources, tool.folder / RECORD))
                 command = tool.install(scratch, shown)
         except BuildFailed as error:
             raise BuildFailed(f"{named(origin)} does not build:\n{error}") from None

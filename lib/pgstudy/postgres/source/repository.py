@@ -89,11 +89,14 @@ class Source:
         raise InputError(f"{self.name} has no branch, tag or commit {ref!r}. Check its name.")
 
     def commits_between(self, good: str, bad: str) -> list[Commit]:
-        """From `good` to `bad`, along first parents. A side branch is left where it began."""
+        """From `good` to `bad`, along first parents. From a side branch, it first goes back."""
         first, last = self.commit(good), self.commit(bad)
         later = self._log("--first-parent", "--reverse", f"{first.id}..{last.id}")
         if not later and first != last:
             raise InputError(f"{bad} comes before {good}. The good end must be the earlier one.")
+        if later and later[0].parent not in (first.id, ""):
+            fork = self.commit(later[0].parent)
+            later.insert(0, fork._replace(subject=f"leaving out all that only {good} has"))
         return [first, *later]
 
     def _log(self, *arguments: str) -> list[Commit]:
@@ -153,8 +156,8 @@ class Tree:
             return []
         return sorted(set(_CHANGED_FUNCTION.findall(changes)))
 
-    def write_to(self, folder: Path, record: Path) -> None:
-        """`record` says which tree the folder holds, so that only what differs is written.
+    def write_to(self, folder: Path, record: Path) -> list[str]:
+        """Write and return the files that differ from those which `record` says the folder has.
 
         git's own checkout would also put back the generated files of a tarball, and all that
         includes them would be compiled again.
@@ -172,6 +175,7 @@ class Tree:
             self._git("checkout-index", "--force", "--", *paths, GIT_WORK_TREE=folder)
         record.with_suffix(".new").write_text(json.dumps(wanted))
         record.with_suffix(".new").replace(record)
+        return stale
 
 
 @contextmanager

@@ -19,7 +19,7 @@ _HOMES = {
         "forms",
     ),
     "Question": "question",
-    "try_out": "trying",
+    "try_out": "tryout_comparing",
     "Checks": "checks",
     "Outcome": "outcome",
     **dict.fromkeys(["tried", "timed", "examined", "with_jit"], "measuring"),

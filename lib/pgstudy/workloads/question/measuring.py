@@ -15,7 +15,7 @@ from pgstudy.study import ROUNDS_S, Study
 from pgstudy.workloads.question.checks import Checks
 from pgstudy.workloads.question.outcome import Outcome
 from pgstudy.workloads.question.question import Question
-from pgstudy.workloads.question.trying import try_out
+from pgstudy.workloads.question.tryout_comparing import try_out
 
 
 def tried(study: Study, question: Question, name: str) -> Checks:
@@ -73,6 +73,7 @@ def examined(study: Study, outcome: Outcome, pairs: Sequence[Comparison], name: 
     """Plans, waits and profiles of both sides, and of builds from source, their instructions."""
     question, wanted = outcome.question, outcome.picks(pairs)
     counted = outcome.picks([pair for pair in pairs if pair in outcome.countable])
+    differing = outcome.picks([pair for pair in pairs if pair.ratio.differs])
     rows = {query: outcome.row_that_differs_most(query) for query in question.queries}
 
     @study.measure(
@@ -83,8 +84,9 @@ def examined(study: Study, outcome: Outcome, pairs: Sequence[Comparison], name: 
         name=name,
     )
     def examining(trial: Trial, arm: str, query: str) -> None:
-        with question.server(trial, arm, query) as pg:
-            trial.record("found", question.examine(trial, pg, arm, query, rows[query]))
+        if {"arm": arm, "query": query} in differing:
+            with question.server(trial, arm, query) as pg:
+                trial.record("found", question.examine(trial, pg, arm, query, rows[query]))
         if {"arm": arm, "query": query} in counted:
             question.count_instructions(trial, arm, query)
 

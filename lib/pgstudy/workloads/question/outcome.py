@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pgstudy.analysis.causes import Side
+from pgstudy.analysis.causes import Side, instructions_in_words
 from pgstudy.analysis.comparisons import (
     UNDECIDED,
     Comparison,
@@ -211,6 +211,15 @@ class Outcome:
             if {each.arm, each.baseline} <= self.question.origins.keys()
             and not each.fault
             and each.times[0].mean < COUNTED_BELOW_S
+        ]
+
+    def by_instructions(self, sides: Mapping[Place, Sequence[Side]]) -> list[str]:
+        """Where the time is not shown to differ, and the count of instructions does."""
+        return [
+            f"{each.query}: its time is not shown to differ. {said}"
+            for each in self.comparisons
+            if each.key in sides and not each.ratio.differs
+            if (said := instructions_in_words(*sides[each.key]))
         ]
 
     @property

@@ -92,10 +92,11 @@ def _shown(values: Mapping[str, str]) -> dict[str, str]:
 
 def _setup(question: Question, arm: Arm, port: int) -> Iterator[str]:
     # Only numbers and words, as other text could name a program or a path.
-    plain = {n: v for n, v in _shown(arm.settings).items() if is_public(n, v, is_setting=True)}
+    given = {**question.shared.configuration, **arm.settings}
+    plain = {n: v for n, v in _shown(given).items() if is_public(n, v, is_setting=True)}
     settings = [shlex.quote(f"{name} = {lexer.as_literal(value)}") for name, value in plain.items()]
     yield " ".join([f'start {port} "${{{port}}}"', *settings])
-    if withheld := {*arm.settings, *arm.variables} - {*plain, *_shown(arm.variables)}:
+    if withheld := {*given, *arm.variables} - {*plain, *_shown(arm.variables)}:
         yield _comment(f"Withheld: {', '.join(sorted(withheld))}")
     variables = [f"-v {shlex.quote(f'{n}={value}')}" for n, value in _shown(arm.variables).items()]
     yield from _steps([*question.shared.steps, *arm.setup], " ".join(["sql", *variables]))

@@ -8,10 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from pgstudy.errors import InputError
 from pgstudy.measure.trial import Trial
+from pgstudy.postgres import lexer
 from pgstudy.postgres.cluster import SUPERUSER
 
 _SET_ROLE = re.compile(
-    r"""(?i)\s*SET\s+(?:LOCAL\s+|SESSION\s+)?ROLE\s+(?:TO\s+|=\s*)?(?:['"](.+)['"]|(\w+))"""
+    r"""(?i)(?:^SET (?:LOCAL |SESSION )?ROLE ?(?:TO |= ?)?|set_config\('role', ?)"""
+    r"""(?:'([^']+)'|"([^"]+)"|(\w+))"""
 )
 
 
@@ -63,6 +65,8 @@ def roles_in(transactions: Sequence[Logged]) -> list[tuple[str, str]]:
         role = logged.role or SUPERUSER
         pairs.add((role, role))
         for sent in (*logged.settings, *logged.steps):
-            if (found := _SET_ROLE.match(sent.sql)) and (found[2] or "").lower() != "none":
-                pairs.add((role, found[1] or found[2].lower()))
+            if "role" in f"{sent.sql} {sent.values}".lower():
+                sql = lexer.with_values(lexer.without_comments(sent.sql), sent.values or ())
+                named = (a or b or word.lower() for a, b, word in _SET_ROLE.findall(sql))
+                pairs |= {(role, other) for other in named if other not in ("none", "default")}
     return sorted(pairs)

@@ -10,9 +10,9 @@ from pgstudy.server.answers import Answer
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.session import Session
 from pgstudy.server.work import TimedOut
-from pgstudy.workloads.question.player import Played, Player
 from pgstudy.workloads.question.question import REPLAYED
 from pgstudy.workloads.question.replay_file import Logged
+from pgstudy.workloads.question.replay_player import Played, Player
 from pgstudy.workloads.question.replaying import Planner, ReplayedQuestion
 from pgstudy.workloads.question.tryout import MOST_CHECKED_ROWS, Tryout
 
@@ -70,23 +70,32 @@ class ReplayTryout(Tryout):
                     answered[name] += answers.of(r for results in played.results for r in results)
         player.close()
         changes.count()
-        written = changes.rows()
+        written = self._by_writer(changes.rows())
         for name, tried in self.queries.items():
             own = [logged for logged in transactions if logged.query == name]
-            words = lexer.words(self._question.queries[name].text_on(self._arm).replace('"', ""))
-            does_write = {"INSERT", "UPDATE", "DELETE", "MERGE"} & {*words}
-            tables = [
-                t
-                for t in written
-                if does_write and t.name.rpartition(".")[2].strip('"').upper() in words
-            ]
-            tried.answers.append(answered[name] + tables)
+            tried.answers.append(answered[name] + written[name])
             tried.ways = [REPLAYED]
             if tried.failures and not ran[name]:
                 tried.error = Counter(tried.failures.values()).most_common(1)[0][0]
             elif ran[name]:
                 tried.more |= _shares(own, ran[name], matched)
                 tried.more["failure"] = next(iter(tried.failures.values()), "")
+
+    def _by_writer(self, tables: Answer) -> dict[str, Answer]:
+        """A table goes to the writes that name it, or else to all that may have written it."""
+        words = {
+            name: set(lexer.words(query.text_on(self._arm).replace('"', "")))
+            for name, query in self._question.queries.items()
+        }
+        writers = [name for name in words if {"INSERT", "UPDATE", "DELETE", "MERGE"} & words[name]]
+        callers = [name for name in words if "FROM" not in words[name]]
+        found: dict[str, Answer] = defaultdict(list)
+        for table in tables:
+            word = table.name.rpartition(".")[2].strip('"').upper()
+            naming = [name for name in writers if word in words[name]]
+            for name in naming or {*writers, *callers} or words:
+                found[name].append(table)
+        return found
 
 
 def _with_rows(logged: Logged, played: Played) -> set[tuple[str, int]]:

@@ -17,9 +17,9 @@ from pgstudy.server.sample import Sample
 from pgstudy.server.session import MOST_ROWS_TOLD_APART, Session, SessionWork
 from pgstudy.server.work import Stream, TimedOut, Work
 from pgstudy.workloads.question import replay_file, sampling
-from pgstudy.workloads.question.player import Client, Player
 from pgstudy.workloads.question.question import REPLAYED, Question
 from pgstudy.workloads.question.replay_file import Logged, Sent
+from pgstudy.workloads.question.replay_player import Client, Player
 
 WHOLE = "the whole replay"
 MOST_IN_A_SLICE = 20
@@ -124,6 +124,8 @@ class ReplayedQuestion(Question):
         def rewritten(logged: Logged) -> Logged:
             steps = [
                 sent.model_copy(update={"sql": chosen.rewritten(logged.query, sent.sql)})
+                if sent.statement
+                else sent
                 for sent in logged.steps
             ]
             return logged.model_copy(update={"steps": steps})

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -17,7 +18,7 @@ from pgstudy.postgres.connections import Execution
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.session import Session
 from pgstudy.server.work import TimedOut
-from pgstudy.workloads.question.collisions import Collisions
+from pgstudy.workloads.question.replay_collisions import Collisions
 from pgstudy.workloads.question.replay_file import Logged, Sent
 
 MOST_SESSIONS = 40
@@ -66,6 +67,7 @@ class Client:
     def get_ready(self, logged: Logged) -> None:
         """All that is not timed: the session's settings, and the types of the parameters."""
         if logged.settings != self._settings:
+            self._settings = None  # in case one of them fails
             self.session.execute("RESET ROLE; RESET ALL")
             for sent in logged.settings:
                 self.send(sent)
@@ -109,7 +111,11 @@ class Client:
 
     def send(self, sent: Sent) -> tuple[float, list[PGresult]]:
         with self.session.running(statement=sent.sql):
-            timing = self.session.time_executions([self._messages(sent)], self._timeout)
+            started = time.perf_counter()
+            try:
+                timing = self.session.time_executions([self._messages(sent)], self._timeout)
+            except psycopg.errors.QueryCanceled:  # by the application's own statement_timeout
+                raise TimedOut(round(time.perf_counter() - started, 3)) from None
         if timing.timed_out:
             self._settings = None
             raise TimedOut(self._timeout)

@@ -90,6 +90,8 @@ def cause(first: Side, second: Side, *, with_share: bool = False) -> str:
     fast, slow = sorted((first, second), key=lambda side: side.seconds)
     found = next(reasons(slow, fast), None)
     said = f"On {slow.name}, {found}. {luck(first, second)}".strip() if found else NONE_FOUND
+    if not (found or slow.waits or slow.stacks):
+        said = "No cause was found in the plans, and there is no profile."
     return f"{said} {_largest_part(slow, fast)}".strip() if with_share else said
 
 

@@ -130,3 +130,10 @@ def cold(folder: Path) -> Iterator[Row]:
     yield _row("cold scans of 250 MB, in 12 blocks", rows)
     p, mean = pooled(rows)
     yield Row("Those cold ratios together", "covers 1", mean, p >= 0.05)
+    answer = ask(folder, **question, budget_minutes=0.7, setup=table)
+    yield Row(
+        "One such scan, with its load",
+        "within ±6% in a minute",
+        f"±{reach(answer.rows[0]):.1%} in {answer.seconds:.0f} s",
+        reach(answer.rows[0]) <= 0.06 and answer.seconds <= 60,
+    )

@@ -90,7 +90,7 @@ def patches(folder: Path) -> Iterator[Row]:
     _slow_down(checkout, max(1, round(30 * 0.03 / (float(pilot.rows[0]["ratio"]) - 1))))
     slowing = _as_patch(checkout, "slowing.patch")
 
-    for layout, runs in [("drawn", RUNS), ("fixed", RUNS // 2)]:
+    for layout, runs in [("drawn", RUNS), ("fixed", 3)]:
         common = {"setup": TABLE, "blocks": 6, "explain": False}
         rows = [
             r

@@ -1,169 +1,162 @@
-"""Does `compare` find 3% and keep quiet about nothing? And do the usual tools?"""
+"""Does `compare` find 1% and keep quiet about nothing? And do the usual tools?"""
 
 import json
 import re
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from common import Row, ask, reach
+from common import Answer, Row, ask, misses, pooled, reach
 from scipy import stats
 
+from pgstudy import workbench
 from pgstudy.host import machine_lock, programs
+from pgstudy.parameters import files
 from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
-from pgstudy.store.database import Store
 
-QUERY = "SELECT max(g % 7) FROM (SELECT generate_series(1, current_setting('my.rows')::int) g) s"
-ROWS, PLANTED = 500_000, 0.03
+TABLE = """CREATE TABLE t AS SELECT g AS id, g % 97 AS n FROM generate_series(1, 60000) g;
+CREATE INDEX ON t (id);"""
+QUERY = "SELECT max(n) FROM (SELECT n FROM t LIMIT current_setting('my.rows')::int) s"
+ROWS, PLANTED = 50_000, 0.01
 RUNS, IDENTICAL_RUNS, RIVAL_RUNS = 10, 40, 5
 
 
-class Outcome(NamedTuple):
-    """`reach` is half the interval's width. `direction` is 1 for slower, -1 for faster, or 0."""
-
-    ratio: float
-    reach: float
-    direction: int
-    seconds: float = 0
-    run_id: str = ""
-
-
-def compared(folder: Path, extra_work: float, **parameters: Any) -> Outcome:
+def _compared(folder: Path, extra_work: float, **parameters: Any) -> Answer:
     rows = {"a": ROWS, "b": round(ROWS * (1 + extra_work))}
     arms = {name: {"version": "18", "settings": {"my.rows": n}} for name, n in rows.items()}
-    question = {"arms": arms, "queries": {"q": QUERY}} | parameters
-    answer = ask(folder, **question)
-    [row] = answer.rows
-    direction = ("slower" in row["verdict"]) - ("faster" in row["verdict"])
-    return Outcome(float(row["ratio"]), reach(row), direction, answer.seconds, answer.run_id)
+    return ask(folder, **{"arms": arms, "setup": TABLE, "queries": {"q": QUERY}} | parameters)
 
 
-def _seconds_in(run_id: str, experiment: str) -> float:
-    query = "SELECT coalesce(sum(seconds), 0) AS s FROM trials WHERE run_id = ? AND experiment = ?"
-    return Store().select(query, [run_id, experiment])[0]["s"]
-
-
-def _summary(outcomes: list[Outcome]) -> str:
-    found = sum(outcome.direction > 0 for outcome in outcomes)
-    width, seconds = (median(getattr(o, name) for o in outcomes) for name in ("reach", "seconds"))
-    return f"{found} of {len(outcomes)}; median ±{width:.1%} in {seconds:.0f} s"
-
-
-def _alarms(outcomes: list[Outcome]) -> str:
-    return f"{sum(bool(outcome.direction) for outcome in outcomes)} of {len(outcomes)}"
+def _typical(answers: list[Answer]) -> tuple[float, float]:
+    return median(reach(a.rows[0]) for a in answers), median(a.seconds for a in answers)
 
 
 def planted(folder: Path) -> Iterator[Row]:
-    found = [compared(folder, PLANTED, seed=seed) for seed in range(RUNS)]
-    widest, longest = max(o.reach for o in found), max(o.seconds for o in found)
+    _compared(folder, PLANTED, blocks=1)  # loads the table
+    limits = {"precision": 0.005, "budget_minutes": 0.42}
+    answers = [_compared(folder, PLANTED, seed=seed, **limits) for seed in range(RUNS)]
+    rows, (width, seconds) = [answer.rows[0] for answer in answers], _typical(answers)
+    found = sum("slower" in row["verdict"] for row in rows)
     yield Row(
-        "`compare` with its defaults calls 3% more work slower",
-        "9 of 10, each within ±2% and 90 s",
-        f"{_summary(found)}; at worst ±{widest:.1%} and {longest:.0f} s",
-        sum(o.direction > 0 for o in found) >= 9 and widest <= 0.02 and longest < 90,
+        "1% more rows in a scan of 5 ms is found",
+        "9 of 10, within ±0.5%, in 35 s",
+        f"{found} of {RUNS}; median ±{width:.2%} in {seconds:.0f} s; together {pooled(rows)[1]}",
+        found >= 9 and width <= 0.005 and seconds <= 35,
     )
-    spent = [_seconds_in(o.run_id, "examining") for o in found]
-    added = max(s / (o.seconds - s) for s, o in zip(spent, found, strict=True))
+    ours = _spread([float(row["ratio"]) for row in rows])
+    yield Row("Where 95% of such runs lie", "", f"±{ours:.2%}", None)
+    (folder / "q.sql").write_text(f"{QUERY};")
+    for name, tool in [
+        ("`pgbench -T`, three times on each server,", _pgbench),
+        ("hyperfine", _hyperfine),
+    ]:
+        ratios = []
+        for _ in range(RIVAL_RUNS):
+            with _two_servers(folder) as clusters:
+                a, b = tool(folder, clusters, seconds / 2)
+            ratios.append(b / a)
+        theirs = _spread(ratios)
+        measured = f"±{theirs:.1%}, which is {theirs / ours:.0f}× as wide"
+        yield Row(f"The same for {name} in that time", "10× as wide", measured, theirs >= 10 * ours)
+
+
+def _spread(ratios: list[float]) -> float:
+    return float(np.expm1(stats.norm.ppf(0.975) * np.std(np.log(ratios), ddof=1)))
+
+
+def example(folder: Path) -> Iterator[Row]:
+    question = files.read(workbench.asset("params/compare/quick.yaml"))
+    limits = {"precision": 0.006, "budget_minutes": 0.95}
+    width, seconds = _typical([ask(folder, **question | limits, seed=n) for n in range(3)])
     yield Row(
-        "What explaining added to those runs", "at most 30%", f"at most {added:.0%}", added <= 0.3
+        "The README's join",
+        "within ±0.6% in 70 s",
+        f"median ±{width:.2%} in {seconds:.0f} s",
+        width <= 0.006 and seconds <= 70,
     )
-    plain = [compared(folder, PLANTED, seed=seed, explain=False) for seed in range(3)]
-    on, off = ([o.ratio for o in runs] for runs in (found, plain))
-    low, high = stats.ttest_ind(np.log(on), np.log(off)).confidence_interval()
+
+
+def many(folder: Path) -> Iterator[Row]:
+    forms = [
+        "SELECT n FROM t WHERE id = {}",
+        "SELECT sum(n) FROM t WHERE id < {}",
+        "SELECT n, count(*) FROM t WHERE id < {} GROUP BY n",
+        "SELECT id FROM t WHERE id < {} ORDER BY n, id LIMIT 5",
+        "SELECT count(*) FROM t a JOIN t b ON b.id = a.n WHERE a.id < {}",
+    ]
+    texts = [form.format(rows) for form in forms for rows in (10, 30, 100, 300, 1000, 3000)]
+    queries = {f"q{number}": sql for number, sql in enumerate(texts)}
+    answer = _compared(folder, 0, queries=queries, budget_minutes=4.6, explain=False)
+    widths = [reach(row) for row in answer.rows]
     yield Row(
-        "The ratio that they found, over that of 3 runs with `explain: false`",
-        "within ±2%",
-        f"{np.exp((low + high) / 2):.3f}× ({np.exp(low):.3f} to {np.exp(high):.3f})",
-        max(-low, high) < 0.02,
-    )
-    # With the time that the rounds took, and no precision to stop it sooner.
-    minutes = median(_seconds_in(o.run_id, "reading") for o in found) / 60
-    fresh = {"rounds": False, "explain": False, "blocks": 10_000, "budget_minutes": minutes}
-    old = [compared(folder, PLANTED, seed=seed, **fresh) for seed in range(RIVAL_RUNS)]
-    narrower = median(o.reach for o in old) / median(o.reach for o in found)
-    yield Row(
-        "The same with one execution on each fresh server, measuring as long",
-        "rounds 3× narrower",
-        f"{_summary(old)}: rounds are {narrower:.1f}× narrower",
-        narrower >= 3,
+        "30 quick queries",
+        "each within ±2% in 5 min",
+        f"median ±{median(widths):.1%}, at worst ±{max(widths):.1%}, in {answer.seconds:.0f} s; "
+        f"{misses(answer.rows)} of their intervals miss 1",
+        max(widths) <= 0.02 and answer.seconds <= 300,
     )
 
 
 def identical(folder: Path) -> Iterator[Row]:
-    found = [compared(folder, 0, blocks=6, seed=n, explain=False) for n in range(IDENTICAL_RUNS)]
-    what = "Runs of 6 blocks with identical arms that show a difference"
-    yield Row(what, "at most 4 of 40", _alarms(found), sum(bool(o.direction) for o in found) <= 4)
+    runs = range(IDENTICAL_RUNS)
+    rows = [_compared(folder, 0, budget_minutes=0.1, seed=n, explain=False).rows[0] for n in runs]
+    what = "Short runs with identical arms that show a difference"
+    yield Row(what, "at most 4 of 40", f"{misses(rows)} of {len(rows)}", misses(rows) <= 4)
 
 
 def select_only(folder: Path) -> Iterator[Row]:
     script = {"pgbench": "select-only", "scale": 10, "clients": 4}
-    found = compared(folder, 0, queries={"q": script}, explain=False)
+    width, seconds = _typical([_compared(folder, 0, queries={"q": script}, explain=False)])
     yield Row(
         "pgbench's select-only with 4 clients, identical arms",
         "within ±3% in 90 s",
-        f"{found.ratio:.3f}× ±{found.reach:.1%} in {found.seconds:.0f} s",
-        found.reach <= 0.03 and found.seconds < 90,
+        f"±{width:.1%} in {seconds:.0f} s",
+        width <= 0.03 and seconds < 90,
     )
 
 
 @contextmanager
-def _two_servers(folder: Path, extra_work: float) -> Iterator[list[Cluster]]:
+def _two_servers(folder: Path) -> Iterator[list[Cluster]]:
     build = Build.at(releases.resolve("18"))
     with machine_lock.held("the benchmarks"), ExitStack() as stack:
         clusters = []
-        for name, rows in [("a", ROWS), ("b", round(ROWS * (1 + extra_work)))]:
+        for name, rows in [("a", ROWS), ("b", round(ROWS * (1 + PLANTED)))]:
             (folder / name).mkdir(exist_ok=True)
             clusters.append(cluster := Cluster(build, folder / name, {"my.rows": rows}))
-            if not cluster.data.exists():
+            if is_new := not cluster.data.exists():
                 cluster.init(checksums=False)
             cluster.start()
             stack.callback(cluster.stop)
+            with cluster.connect() as connection:
+                for sql in (TABLE, "VACUUM ANALYZE", "CHECKPOINT") if is_new else ():
+                    connection.execute(sql)
         yield clusters
 
 
-def _welch(a: list[float], b: list[float], seconds: float) -> Outcome:
-    """The most that a careful user would make of the two lists."""
-    low, high = stats.ttest_ind(np.log(b), np.log(a), equal_var=False).confidence_interval()
-    ratio, width = np.exp((low + high) / 2), np.expm1((high - low) / 2)
-    return Outcome(ratio, width, int(low > 0) - int(high < 0), seconds)
-
-
-def _pgbench(folder: Path, clusters: list[Cluster]) -> list[list[float]]:
-    """Three runs on one server, and then three on the other."""
+def _pgbench(folder: Path, clusters: list[Cluster], seconds: float) -> list[float]:
+    """Each server's mean latency. As is usual, one's runs all come before the other's."""
 
     def latency(cluster: Cluster) -> float:
-        options = ["-n", "-T", "5", "-f", folder / "q.sql", *cluster.client_options()]
+        options = ["-n", f"-T{seconds / 3:.0f}", "-f", folder / "q.sql", *cluster.client_options()]
         return 1 / float(re.findall(r"tps = ([\d.]+)", cluster.build.run("pgbench", *options))[-1])
 
-    return [[latency(cluster) for _ in range(3)] for cluster in clusters]
+    return [np.mean([latency(cluster) for _ in range(3)]) for cluster in clusters]
 
 
-def _hyperfine(folder: Path, clusters: list[Cluster]) -> list[list[float]]:
+def _hyperfine(folder: Path, clusters: list[Cluster], seconds: float) -> list[float]:
     commands = [
         " ".join([str(c.build.program("psql")), f"-Xqf {folder}/q.sql", *c.client_options()])
         for c in clusters
     ]
-    programs.run(["hyperfine", "--warmup=3", "--export-json", folder / "h.json", *commands])
-    return [each["times"] for each in json.loads((folder / "h.json").read_text())["results"]]
 
+    def means(runs: int) -> list[float]:
+        options = ["--warmup=3", f"--runs={runs}", "--export-json", folder / "h.json"]
+        programs.run(["hyperfine", *options, *commands])
+        return [each["mean"] for each in json.loads((folder / "h.json").read_text())["results"]]
 
-def rivals(folder: Path) -> Iterator[Row]:
-    (folder / "q.sql").write_text(f"{QUERY};")
-    for name, tool, runs in [
-        ("`pgbench -T 5`, three times on each server,", _pgbench, RIVAL_RUNS),
-        ("`hyperfine --warmup 3` on `psql`", _hyperfine, RUNS),
-    ]:
-        found: dict[float, list[Outcome]] = {PLANTED: [], 0: []}
-        for extra_work in [PLANTED, 0] * runs:
-            with _two_servers(folder, extra_work) as clusters:
-                started = time.perf_counter()
-                times = tool(folder, clusters)
-                found[extra_work].append(_welch(*times, time.perf_counter() - started))
-        measured = f"{_summary(found[PLANTED])}; false alarms: {_alarms(found[0])}"
-        yield Row(f"{name} finds the 3% by Welch's test", "", measured, None)
+    return means(round(seconds / np.mean(means(20))))

@@ -90,9 +90,9 @@ def sweep(folder: Path) -> Iterator[Row]:
     needed, added = each_ms.pop(NEEDED), sum(each_ms.values())
     yield Row(
         f"{what}, fixtures cached: added to the {NEEDED}",
-        "at most 15%",
+        "at most 10%",
         f"{added / needed:.1%}: {added:.0f} ms on {needed:.0f} ms a trial",
-        added / needed <= 0.15,
+        added / needed <= 0.1,
     )
     parts = ", ".join(f"{purpose} {ms:.0f} ms" for purpose, ms in each_ms.items())
     yield Row("Where that goes", "", parts, None)

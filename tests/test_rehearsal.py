@@ -99,6 +99,21 @@ def write_log(folder, *messages):
     (folder / "postgresql.log").write_text("".join(f"[7] app@shop {line}\n" for line in lines))
 
 
+def test_sessions_that_drew_their_keys_in_another_order_still_find_their_rows(tmp_path):
+    (tmp_path / "setup.sql").write_text(
+        "CREATE TABLE cart (id serial PRIMARY KEY, owner int);"
+        "CREATE TABLE item (cart int REFERENCES cart, amount int);"
+    )
+    messages = []
+    for key in (2, 1, 3, 9, 10):  # the logged order; 4 to 8 were rolled back elsewhere
+        messages += ["BEGIN", "INSERT INTO cart (owner) VALUES (700)"]
+        messages += [f"INSERT INTO item VALUES ({key}, 500)", "COMMIT"]
+    write_log(tmp_path, *(f"statement: {sql}" for sql in messages))
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
+    assert "fail" not in (done.report.parent / "files/coverage.csv").read_text()
+    assert [row["rows"] for row in done.rows] == ["same rows"]
+
+
 def test_what_fails_or_finds_nothing_is_set_aside_and_the_rest_goes_on(tmp_path):
     (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT generate_series(1, 9) AS n")
     (tmp_path / "postgresql.conf").write_text(

@@ -9,6 +9,7 @@ import pytest
 
 from pgstudy import intervals
 from pgstudy.measure.rounds import Step
+from pgstudy.measure.step_lengths import StepLengths
 from pgstudy.measure.stopping import Limits, StoppingRule
 from pgstudy.server.sample import Sample
 from pgstudy.server.work import Work
@@ -66,6 +67,49 @@ def test_the_interval_covers_the_true_ratio_95_times_in_100(blocks):
     assert 0.93 <= np.mean(held) <= 0.97
     if not blocks:
         assert {"within" in reason for reason in reasons} == {True, False}  # both ways of stopping
+
+
+def fitted_blocks(machine, works, count):
+    """`works` gives each step's two sides anew for a block. Returns the lengths, and the ratios."""
+    lengths, logs = StepLengths(0.5), []
+    for _ in range(count):
+        steps = works()
+        for step, pair in steps.items():
+            pair[0].sample.step = pair[1].sample.step = step
+            a, b = block(machine, *pair, seconds=lengths.seconds_for(step))
+        logs.append(math.log(b / a))
+        arms = [(arm, [pair[n].sample for pair in steps.values()]) for n, arm in enumerate("ab")]
+        spent = sum(sum(p.seconds) for _, samples in arms for s in samples for p in s.slices)
+        lengths.learn(arms, spent + 0.4)
+    return lengths, np.array(logs)
+
+
+def test_the_interval_covers_as_often_with_fitted_lengths():
+    held, lengths = [], []
+    for seed in range(600):
+        machine = Machine(seed)
+        found, logs = fitted_blocks(
+            machine, lambda m=machine: {"q": (Simulated(m, 0.05), Simulated(m, 0.0515))}, 10
+        )
+        mean = intervals.mean_of(logs)
+        held.append(abs(mean.centre - math.log(1.03)) <= mean.reach)
+        lengths.append(found.seconds_for("q"))
+    assert 0.93 <= np.mean(held) <= 0.97
+    assert len(set(lengths)) > 100
+
+
+def test_a_quiet_step_leaves_its_time_to_one_that_stalls():
+    machine = Machine(4)
+
+    def works():
+        return {
+            "quiet": (Simulated(machine, 0.002), Simulated(machine, 0.002)),
+            "stalls": (Simulated(machine, 0.002), Simulated(machine, 0.002, stall_every=50)),
+        }
+
+    lengths, _ = fitted_blocks(machine, works, 6)
+    assert lengths.seconds_for("quiet") == pytest.approx(0.1)
+    assert lengths.seconds_for("stalls") > 0.5
 
 
 def test_an_arm_that_stalls_in_one_round_of_50_is_charged_for_it():

@@ -24,7 +24,7 @@ class StatementFailed(InputError):
         super().__init__(message)
         self.public = public
         self.sqlstate = sqlstate
-        # The server's own words on the schema, the table and the detail. They are private.
+        # The server's own words on the table, the constraint and the detail. They are private.
         self.fields: dict[str, str] = {}
 
 

@@ -177,19 +177,22 @@ class Study:
         blocks: int | None = None,
         where: Where = None,
         seconds: float = ROUNDS_S,
+        fitted: bool = False,
         name: str = "",
         **axes: Iterable[Any],
     ) -> Callable[[Function], Results]:
         """As `measure`, for a function that yields `pg.in_rounds(step, sql)`.
 
-        The arms' servers stay up together, and take turns at each step for `seconds` each.
+        The arms' servers stay up together, and take turns at each step for `seconds` each. With
+        `fitted` and an open number of blocks, each step's noise sets its length: for reads only,
+        since a write's time depends on how long it has gone on.
         """
 
         def run(function: Function) -> Results:
             if not inspect.isgeneratorfunction(function):
                 raise InputError(f"{function.__name__} must yield `pg.in_rounds(step, sql)`.")
             return self._experiment(
-                name or function.__name__, function, axes, where, blocks, seconds
+                name or function.__name__, function, axes, where, blocks, seconds, fitted=fitted
             )
 
         return run
@@ -266,6 +269,7 @@ class Study:
         rounds_s: float = 0,
         *,
         survey: bool = False,
+        fitted: bool = False,
     ) -> Results:
         axes = _listed(axes)
         self._asked[name] = function, axes, where
@@ -273,7 +277,7 @@ class Study:
             rounds_s = rounds_s or ROUNDS_S
         compared = [axis for axis, labels in axes.items() if isinstance(labels, arms.Compared)]
         count = blocks or self.parameters["blocks"]
-        design = Design(name, function, arms.grid(axes, where), count, compared, rounds_s)
+        design = Design(name, function, arms.grid(axes, where), count, compared, rounds_s, fitted)
         possible = {axis: {*labels, *self._choices} for axis, labels in axes.items()}
         return self._open_run.run_experiment(design, possible, survey=survey)
 

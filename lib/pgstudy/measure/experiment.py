@@ -8,6 +8,7 @@ from pgstudy import arms
 from pgstudy.arms import Combination
 from pgstudy.errors import InputError
 from pgstudy.measure import trials_together
+from pgstudy.measure.step_lengths import StepLengths
 from pgstudy.measure.trial import Trial, outcome_of, rows_of
 from pgstudy.measure.workspace import Workspace
 from pgstudy.store.journal import Change
@@ -17,7 +18,8 @@ from pgstudy.store.journal import Change
 class Design:
     """What a notebook asks for. With `blocks` 0, it goes on until precision or time stops it.
 
-    `rounds_s` is how long each step is measured on each arm in a block, or 0 for no rounds.
+    `rounds_s` is how long each step is measured on each arm in a block, or 0 for no rounds. If it
+    is `fitted`, each step gets a length of its own around that.
     """
 
     name: str
@@ -26,6 +28,7 @@ class Design:
     blocks: int
     compared: Sequence[str] = ()
     rounds_s: float = 0
+    fitted: bool = False
 
     def __post_init__(self) -> None:
         if (trials := len(self.arms) * self.blocks) > arms.MAX_TRIALS:
@@ -68,11 +71,22 @@ class Experiment:
                     if (block, arms.key(arm)) not in done:
                         yield self._alone(workspace, arm, block)
             elif (block, arms.key(sets[number][0])) not in done:
-                started, seed = workspace.clock(), f"{self.seed} {name} {block}"
-                trials = trials_together.run(
-                    workspace, design.function, sets[number], block, design.rounds_s, seed
-                )
-                yield self._changes(trials, workspace.clock() - started)
+                yield self._together(workspace, sets[number], name, block)
+
+    def _together(
+        self, workspace: Workspace, together: list[Combination], name: str, block: int
+    ) -> list[Change]:
+        design, started = self.design, workspace.clock()
+        lengths = workspace.once(("lengths", name), lambda: StepLengths(design.rounds_s))
+        seed = f"{self.seed} {name} {block}"
+        trials = trials_together.run(workspace, design.function, together, block, lengths, seed)
+        seconds = workspace.clock() - started
+        # With a fixed number of blocks, shorter ones would only widen the intervals. And arms that
+        # ran in groups have no rounds in common.
+        if design.fitted and not design.blocks and len(trials) == len(together):
+            samples = {trial.arm: trial.samples for trial in trials}
+            lengths.learn([(key, samples[key]) for key in map(arms.key, together)], seconds)
+        return self._changes(trials, seconds)
 
     def _alone(self, workspace: Workspace, arm: Combination, block: int) -> list[Change]:
         trial, started = Trial(workspace, block, arms.key(arm)), workspace.clock()

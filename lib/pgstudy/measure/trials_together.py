@@ -10,6 +10,7 @@ from pgstudy.arms import Combination
 from pgstudy.errors import InputError
 from pgstudy.host import machine
 from pgstudy.measure.rounds import Step
+from pgstudy.measure.step_lengths import StepLengths
 from pgstudy.measure.trial import Trial, outcome_of
 from pgstudy.measure.workspace import Workspace
 from pgstudy.server.sample import Sample
@@ -53,7 +54,7 @@ def run(
     function: Function,
     together: list[Combination],
     block: int,
-    seconds: float,
+    lengths: StepLengths,
     seed: str,
 ) -> list[Trial]:
     """Run each arm's trial. If the servers don't fit together, the first arm is in each group."""
@@ -71,7 +72,7 @@ def run(
 
             group = _start_group(start, baseline, waiting, order)
             while pending := [runner for runner in group if runner.work]:
-                _take_step(pending, seconds, order)
+                _take_step(pending, lengths, order)
         groups.append([runner.trial for runner in group])
     if len(groups) > 1:
         _mark_groups(groups, arms.key(baseline))
@@ -119,7 +120,7 @@ def _start_group(
     return group
 
 
-def _take_step(pending: list[_Runner], seconds: float, order: random.Random) -> None:
+def _take_step(pending: list[_Runner], lengths: StepLengths, order: random.Random) -> None:
     works = {runner.work: runner for runner in pending if runner.work}
     step = next(iter(works)).sample.step
     works = {work: runner for work, runner in works.items() if work.sample.step == step}
@@ -128,6 +129,6 @@ def _take_step(pending: list[_Runner], seconds: float, order: random.Random) -> 
         trial = works[work].trial
         trial.failure = trial.failure or work.sample.metrics.get("error", "the server crashed")
 
-    Step(list(works), order, on_crash).measure(seconds)
+    Step(list(works), order, on_crash).measure(lengths.seconds_for(step))
     for runner in works.values():
         runner.go_on()

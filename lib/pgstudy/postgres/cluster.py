@@ -200,6 +200,14 @@ class Cluster:
         """Each file's path and size."""
         return {entry.path: entry.stat().st_size for entry in cache.files_under(self.data)}
 
+    def without_templates(self, files: dict[str, int]) -> dict[str, int]:
+        """The two template databases have most of a cluster's files, and no session reads them."""
+        oids = sorted(int(each.name) for each in self.data.glob("base/[0-9]*"))
+        if self.database.startswith("template") or oids[0] != 1:  # a set-up may have dropped one
+            return files
+        templates = tuple(f"{self.data}/base/{oid}/" for oid in oids[:2])
+        return {path: size for path, size in files.items() if not path.startswith(templates)}
+
     def read_log(self, offset: int = 0) -> str:
         with self.log.open("rb") as log:
             log.seek(offset)

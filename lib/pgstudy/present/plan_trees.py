@@ -21,10 +21,14 @@ def _details(node: Plan) -> list[str]:
     ]
 
 
+def _expected(node: Plan) -> str:
+    return f"{node['Plan Rows']:,} rows expected" if "Plan Rows" in node else ""  # COSTS OFF
+
+
 def _tree(plan: Plan) -> list[dict[str, Any]]:
     return [
         {"depth": (len(line) - len(line.lstrip())) // 2, "name": line.strip()}
-        | {"work": f"{node['Plan Rows']:,} rows expected", "details": _details(node), "mark": False}
+        | {"work": _expected(node), "details": _details(node), "mark": False}
         for line, node in plans.walk(plan["Plan"])
     ]
 

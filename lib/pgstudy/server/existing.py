@@ -21,6 +21,7 @@ from pgstudy.words import listed
 
 # A prepared statement may get a generic plan after this many executions.
 CUSTOM_PLANS = 5
+MAKING = {"CREATE", "INTO"}
 
 
 class ExistingServer(Session):
@@ -82,7 +83,10 @@ class ExistingServer(Session):
     def _require_harmless(self, sql: str) -> None:
         if sql in self._harmless:
             return
-        if not {*map(lexer.first_word, lexer.statements(sql))} <= {*READING, "EXPLAIN"}:
+        first_words = {*map(lexer.first_word, lexer.statements(sql))}
+        # A read-only transaction lets EXPLAIN ANALYZE make a table.
+        makes_a_table = "EXPLAIN" in first_words and MAKING & set(lexer.words(sql))
+        if makes_a_table or not first_words <= {*READING, "EXPLAIN"}:
             why = "only SELECT and its like are sent to an existing server"
             raise StatementFailed(why, public=why)
         with self.running():

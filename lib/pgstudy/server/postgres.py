@@ -53,6 +53,7 @@ def start_with(cluster: Cluster, cache: Cache, files: dict[str, int]) -> dict[st
     if cache not in ("cold", "warm"):
         raise ValueError(f'cache is "cold" or "warm", not {cache!r}')
     state: dict[str, Any] = {}
+    files = cluster.without_templates(files)
     if cache == "cold":
         state["resident_fraction"] = page_cache.evict(files)
         possible = page_cache.can_evict(cache_folder.part("scratch"))

@@ -292,6 +292,7 @@ class Session:
         fields = {
             "schema": said.schema_name,
             "table": said.table_name,
+            "constraint": said.constraint_name,
             "detail": said.message_detail,
         }
         failure.fields = {name: text or "" for name, text in fields.items()}

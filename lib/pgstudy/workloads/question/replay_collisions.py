@@ -1,4 +1,8 @@
-"""A dump that was taken after the logging already holds the rows that the log inserts."""
+"""Give a replayed transaction the keys that it had in the log.
+
+A dump that was taken after the logging already holds the rows that the log inserts. And sessions
+that ran at once may have drawn from a sequence in another order than they were logged in.
+"""
 
 import re
 from contextlib import suppress
@@ -6,9 +10,14 @@ from contextlib import suppress
 from psycopg import sql
 
 from pgstudy.errors import StatementFailed
+from pgstudy.postgres import lexer
 from pgstudy.server.postgres import Postgres
+from pgstudy.workloads.question.replay_file import Logged
 
-UNIQUE_VIOLATION = "23505"
+UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION = "23505", "23503"
+MOST_KEYS_TRIED = 3
+_PARENT = """SELECT confrelid::regclass::text, relname FROM pg_constraint
+    JOIN pg_class ON pg_class.oid = confrelid WHERE conrelid = %s::regclass AND conname = %s"""
 _SERIAL = """SELECT quote_ident(attname), sequence
     FROM (SELECT %s::text AS name) t, pg_attribute,
         pg_get_serial_sequence(name, attname) AS sequence
@@ -17,39 +26,74 @@ _SERIAL = """SELECT quote_ident(attname), sequence
 
 
 class Collisions:
-    """Those of one transaction. Each row that is in its way is deleted, with no cascade.
+    """Those of one transaction."""
 
-    The table's sequence then gives that row's key again, so that other rows still find it.
-    """
-
-    def __init__(self, pg: Postgres) -> None:
-        self._pg = pg
-        # By sequence: where it stood, and the first key that was freed.
-        self._rewound: dict[str, tuple[int, int]] = {}
+    def __init__(self, pg: Postgres, logged: Logged) -> None:
+        self._pg, self._logged = pg, logged
+        self._keys_tried: list[int] = []
+        # By sequence: the key that it gives this transaction, and in SQL where it stands then.
+        self._first_keys: dict[str, int] = {}
+        self._afterwards: dict[str, str] = {}
 
     def make_way(self, failure: StatementFailed) -> bool:
-        """False if that was no collision, or the row can't be found."""
-        pg, fields = self._pg, failure.fields
-        key = re.fullmatch(r"(?s)Key \((.*?)\)=\((.*)\) already exists\.", fields.get("detail", ""))
-        if failure.sqlstate != UNIQUE_VIOLATION or not (key and fields.get("table")):
+        """Whether there is a point in running the transaction again."""
+        fields = failure.fields
+        if not fields.get("table"):
             return False
-        table = sql.Identifier(fields["schema"], fields["table"]).as_string(pg.connection)
-        columns, values = key[1], key[2].split(", ") if ", " in key[1] else [key[2]]
-        wanted = ", ".join(sql.Literal(value).as_string(pg.connection) for value in values)
+        table = sql.Identifier(fields["schema"], fields["table"]).as_string(self._pg.connection)
         with suppress(StatementFailed):
-            [(serial, sequence)] = pg.execute(_SERIAL, [table]) or [("NULL", None)]
-            pg.execute("SET session_replication_role = replica")
-            gone = pg.execute(
-                f"DELETE FROM {table} WHERE ({columns}) = ({wanted}) RETURNING {serial}"
-            )
-            if gone and sequence and serial not in columns.split(", "):
-                stood = pg.value(f"SELECT last_value FROM {sequence}")
-                self._rewound.setdefault(sequence, (stood, gone[0][0]))
-            for name, (_, first) in self._rewound.items():
-                pg.execute("SELECT setval(%s, %s, false)", [name, first])
-            return bool(gone)
+            if failure.sqlstate == UNIQUE_VIOLATION:
+                return self._delete_row(table, fields["detail"])
+            if failure.sqlstate == FOREIGN_KEY_VIOLATION:
+                return self._offer_logged_key(table, fields["constraint"])
         return False
 
+    def _delete_row(self, table: str, detail: str) -> bool:
+        """With no cascade. The sequence gives its key again, so that other rows still find it."""
+        pg = self._pg
+        if not (key := re.fullmatch(r"(?s)Key \((.*?)\)=\((.*)\) already exists\.", detail)):
+            return False
+        columns, values = key[1], key[2].split(", ") if ", " in key[1] else [key[2]]
+        wanted = ", ".join(sql.Literal(value).as_string(pg.connection) for value in values)
+        [(serial, sequence)] = pg.execute(_SERIAL, [table]) or [("NULL", None)]
+        pg.execute("SET session_replication_role = replica")
+        gone = pg.execute(f"DELETE FROM {table} WHERE ({columns}) = ({wanted}) RETURNING {serial}")
+        if gone and sequence and serial not in columns.split(", "):
+            stood = pg.value(f"SELECT last_value FROM {sequence}")
+            self._rewind(sequence, self._first_keys.get(sequence, gone[0][0]), str(stood))
+        for name, first in self._first_keys.items():
+            pg.execute("SELECT setval(%s, %s, false)", [name, first])
+        return bool(gone)
+
+    def _offer_logged_key(self, table: str, constraint: str) -> bool:
+        """Under row security the server doesn't name the key, so it is looked for in the log."""
+        pg, steps = self._pg, self._logged.steps
+        [(parent, name)] = pg.execute(_PARENT, [table, constraint]) or [("", "")]
+        inserts = re.compile(rf'(?i)INSERT\s+INTO\s+(\S+\.)?"?{re.escape(name)}\b')
+        if not (parent and any(inserts.search(sent.sql) for sent in steps)):
+            return False
+        [(serial, sequence)] = pg.execute(_SERIAL, [parent]) or [("", "")]
+        if not sequence or len(self._keys_tried) == MOST_KEYS_TRIED:
+            return False
+        text = " ".join(f"{sent.sql} {sent.values}" for sent in steps)
+        numbers = {*map(int, re.findall(r"(?<![$\w])\d{1,18}\b", text))} - {*self._keys_tried}
+        key = pg.value(
+            f"SELECT (SELECT n FROM unnest('{{{','.join(map(str, numbers))}}}'::int8[]) n"
+            f" WHERE n > 0 AND NOT EXISTS (SELECT FROM {parent} p WHERE p.{serial} = n.n)"
+            f" ORDER BY abs(n - (SELECT last_value FROM {sequence})) LIMIT 1)"
+        )
+        if key is None:
+            return False
+        self._keys_tried.append(key)
+        stood = pg.value(f"SELECT last_value FROM {sequence}")
+        self._rewind(sequence, key, f"greatest({stood} - 1, (SELECT max({serial}) FROM {parent}))")
+        pg.execute("SELECT setval(%s, %s, false)", [sequence, key])
+        return True
+
+    def _rewind(self, sequence: str, key: int, afterwards: str) -> None:
+        self._first_keys[sequence] = key
+        self._afterwards.setdefault(sequence, afterwards)
+
     def close(self) -> None:
-        for name, (stood, _) in self._rewound.items():
-            self._pg.execute("SELECT setval(%s, %s)", [name, stood])
+        for sequence, value in self._afterwards.items():
+            self._pg.execute(f"SELECT setval({lexer.as_literal(sequence)}, {value})")

@@ -169,10 +169,10 @@ class Player:
     def play(self, logged: Logged, before: Callable[[Client, Sent], bool] | None = None) -> Played:
         """`before` is called ahead of each step, and returns True if it has run the step itself.
 
-        If the dump has a row that the transaction inserts, that row makes way, and it runs again.
+        If its keys collide with the dump's or differ from the logged ones, it runs again.
         """
         client = self.client(logged.role)
-        with closing(Collisions(self.pg)) as collisions:
+        with closing(Collisions(self.pg, logged)) as collisions:
             for _ in range(MOST_COLLISIONS):
                 try:
                     client.get_ready(logged)

@@ -48,14 +48,13 @@ def writes(folder: Path) -> Iterator[Row]:
         f"{found} of {RUNS}; together {pooled(rows)[1]}",
         found >= 9,
     )
-    yield _against_pgbench(folder)
 
 
-def _against_pgbench(folder: Path) -> Row:
+def write_time(folder: Path) -> Iterator[Row]:
     (folder / "update.sql").write_text(f"{UPDATE};")
     table, study = (
         Fixture(lambda pg: pg.script(ACCOUNTS)),
-        Study("bench", versions=["18"], blocks=15),
+        Study("bench", versions=["18"], blocks=25),
     )
 
     @study.rounds(arm=compared(["a", "b"]))
@@ -69,8 +68,8 @@ def _against_pgbench(folder: Path) -> Row:
     ratio = time.where(step="rounds") / time.where(step="pgbench")
     measured = f"{ratio}: {time.where(step='rounds')} against {time.where(step='pgbench')}"
     verdict = ratio.within(0.1).verdict
-    return Row(
-        "Its time, over plain pgbench's",
+    yield Row(
+        "A one-row UPDATE's time in rounds, over plain pgbench's",
         "within 10%",
         measured,
         verdict == "reproduced",

@@ -25,6 +25,7 @@ ALL = {
     "example": sensitivity.example,
     "many": sensitivity.many,
     "writes": fairness.writes,
+    "write-time": fairness.write_time,
     "copies": fairness.copies,
     "cold": fairness.cold,
     "patches": patches.patches,

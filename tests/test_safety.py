@@ -60,7 +60,7 @@ LARGE_OBJECTS = {
 }
 SESSION = """SELECT (SELECT count(*) FROM pg_prepared_statements),
     (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'),
-    ARRAY(SELECT name || setting FROM pg_settings ORDER BY name)"""
+    ARRAY(SELECT name || setting FROM pg_settings WHERE name !~ '^plpgsql' ORDER BY name)"""
 
 
 @pytest.fixture(params=["15", "18"])

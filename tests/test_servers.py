@@ -3,6 +3,7 @@ import shutil
 import signal
 import stat
 import threading
+from dataclasses import replace
 
 import psutil
 import psycopg
@@ -43,6 +44,25 @@ def test_a_cold_trial_is_not_resident_and_reads_from_the_device(version, measure
     for other in metrics(data, "(arm->>'cache') = 'warm' OR step = 'second'"):
         assert "resident_fraction" not in other
         assert other["read_bytes"] < size / 10
+
+
+@pytest.mark.parametrize(("versions", "moves"), [(["15", "18"], True), (["18"], False)])
+def test_cold_arms_with_a_load_each_find_their_files_in_a_new_place(versions, moves):
+    shared = replace(TABLE, read_only=True)
+
+    @Study("places", versions=versions, blocks=3).measure(version=versions)
+    def scans(trial, version):
+        with trial.postgres(version, fixture=shared, cache="cold") as pg:
+            assert pg.timed("scan", "SELECT count(*) FROM t").rows == [(200000,)]
+            file = (pg.data_directory / pg.value("SELECT pg_relation_filepath('t')")).stat()
+            trial.record("file", [file.st_ino, file.st_nlink, file.st_mtime_ns])
+
+    found = scans.facts("file", version="18").sort_values("block").value
+    inodes, links, loaded_at = zip(*found, strict=True)
+    assert (inodes[0] != inodes[1], inodes[1] != inodes[2]) == (moves, moves)
+    assert set(links) == {2}  # still shared with the fixture
+    assert len(set(loaded_at)) == 1  # which was not built again
+    assert scans.metric("read_bytes").where(version="18").mean > 25e6
 
 
 def test_evidence_covers_parallel_workers(measure):

@@ -18,6 +18,7 @@ from pgstudy.server.work import Paced, Stream, TimedOut, Work
 WARM_UP_SHARE = 0.1
 # Past this many, the difference between two starts of a server is all the noise that is left.
 MOST_EXECUTIONS = 4000
+QUICK_BELOW_S = 0.001
 # Reading the processes' counters takes time, so idle servers are looked at only this often.
 LOOK_EVERY_S = 0.05
 # An idle server works if it takes this share of a CPU, and more than a backend needs to end.
@@ -47,6 +48,7 @@ class Step:
         self._since_look_s = math.inf
         self._watched_s = dict.fromkeys(works, 0.0)
         self._idle_cpu_s = dict.fromkeys(works, 0.0)
+        self._cpus: set[int] = set()
         self._evidence = {work: ExitStack() for work in works}
 
     def measure(self, seconds: float) -> None:
@@ -74,12 +76,20 @@ class Step:
             yield
             return
         allowed = os.sched_getaffinity(0)
-        chosen = set(self._order.sample(sorted(allowed), 1))
+        self._cpus = set(self._order.sample(sorted(allowed), 1))
         for work in self.going:
-            work.keep_to(chosen)
-        yield
+            work.keep_to(self._cpus)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, allowed)
         for work in self.going:
             work.keep_to(allowed)
+
+    def join_the_backends(self) -> None:
+        """Move this thread to their CPU: waking an idle one can take longer than a statement."""
+        if self._cpus:
+            os.sched_setaffinity(0, self._cpus)
 
     def shuffled(self) -> list[Any]:
         return self._order.sample(self.going, len(self.going))
@@ -184,6 +194,9 @@ class EqualCounts:
     def run(self) -> None:
         step, count, spent = self._step, self._warm_up(), 0.0
         least = max(work.least_rounds for work in step.works)
+        # A longer statement may send many rows, which a client takes in while it still runs.
+        if step.works[0].slice_s / count < QUICK_BELOW_S:
+            step.join_the_backends()
         step.begin_evidence()
         for number in range(1, max(least, MOST_EXECUTIONS // count) + 1):
             spent += max(step.round(lambda work: work.run(count)).values(), default=math.inf)

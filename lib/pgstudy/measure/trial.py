@@ -85,6 +85,7 @@ class Trial:
                 build, copy.folder, self.revealed(settings or {}), has_network=fixture.network
             )
             cluster.yielding = set(yielding)
+            cluster.before_cold_start = partial(self._workspace.before_cold_start, copy, self.block)
             try:
                 cache_state = start_with(cluster, cache, copy.files)
                 pg = Postgres(

@@ -31,6 +31,7 @@ class Workspace:
         self._in_use: list[WorkingCopy] = []
         self._seconds_on_recipes = 0.0
         self._remembered: dict[Hashable, Any] = {}
+        self._read_cold: set[Path] = set()
         self._layouts: dict[str, tuple[int, Build]] = {}
 
     @property
@@ -86,6 +87,15 @@ class Workspace:
             seed = self.once(("order", block), secrets.token_hex)
             self._layouts[build.label] = block, layouts.linked_anew(build, seed, root)
         return self._layouts[build.label][1]
+
+    def before_cold_start(self, copy: WorkingCopy, block: int) -> None:
+        """Where files lie on the device shifts a cold time, by the same amount in every block.
+
+        So unless all arms read the same files, each block finds them in a new place.
+        """
+        self._read_cold.add(copy.source.folder)
+        if block > 1 and len(self._read_cold) > 1:
+            self.once(("laid anew", copy.folder, block), copy.lay_anew)
 
     def _loader_for(self, build: Build) -> Build:
         """Builds from source that share a data format share the load of the run's first one."""

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -60,6 +61,7 @@ class Cluster:
         self.session_settings: dict[str, str] = {}
         # Those that give way to them, as the settings of a configuration file do.
         self.yielding: set[str] = set()
+        self.before_cold_start: Callable[[], None] = lambda: None
         self.socket_folder = Path()
         self._chosen_database = self.data / "pgstudy.database"
         self.process: subprocess.Popen[bytes] | None = None

@@ -49,13 +49,8 @@ def connect(conninfo: str, label: str) -> Connection:
     )
     options = {} if has_timeout else {"connect_timeout": CONNECT_TIMEOUT_S}
     try:
-        return connections.connect(
-            # From an SQL_ASCII database, text would otherwise come as bytes.
-            conninfo,
-            client_encoding="UTF8",
-            fallback_application_name="pgstudy",
-            **options,
-        )
+        # From an SQL_ASCII database, text would otherwise come as bytes.
+        return connections.connect(conninfo, client_encoding="UTF8", **options)
     except psycopg.Error as error:
         raise InputError(
             f"Can't connect to {label}: {str(error).splitlines()[0]}. Check its address and "
@@ -75,8 +70,12 @@ def _answering(label: str) -> Iterator[None]:
 def rolled_back(connection: Connection, timeout_s: float = CONNECT_TIMEOUT_S) -> Iterator[None]:
     """A read-only transaction. The server's own timeout holds even if this process is killed."""
     limit_ms = min(round(1000 * (timeout_s + connections.CANCEL_WITHIN_S)), 2**31 - 1)
-    # With the last setting, the server ends a string where pgstudy's lexer does.
-    local = f"SET LOCAL statement_timeout = {limit_ms}; SET LOCAL standard_conforming_strings = on"
+    # A pooler would hand a connection's own name on to the next client. With the last setting, the
+    # server ends a string where pgstudy's lexer does.
+    local = (
+        f"SET LOCAL statement_timeout = {limit_ms}; SET LOCAL application_name = pgstudy;"
+        " SET LOCAL standard_conforming_strings = on"
+    )
     try:
         connection.execute(f"BEGIN READ ONLY; {local}".encode())
         yield
@@ -155,6 +154,7 @@ def in_own_schema(conninfo: str, label: str) -> Iterator[Callable[[], Connection
                 create = sql.SQL("CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}")
                 connection.execute(create.format(name, SCHEMA_COMMENT))
             connection.execute(sql.SQL("SET search_path = {}").format(name))
+            connection.execute("SET application_name = pgstudy")
         return connection
 
     try:

@@ -10,9 +10,13 @@ from pgstudy.host import cache, page_cache, programs
 from pgstudy.postgres import wal
 from pgstudy.postgres.fixtures import CachedFixture, Manifest, Recipes, survey
 
-# Larger than any catalog, so only a study's own tables and indexes are shared.
-SHARE_FROM_BYTES = 8 << 20
+# Larger than any catalog, so only a study's own tables and indexes are shared or moved.
+LARGE_FROM_BYTES = 8 << 20
 KEPT_BELOW_MB, MOST_KEPT = 100, 8
+
+
+def _is_large(name: str, size: int) -> bool:
+    return size >= LARGE_FROM_BYTES and name.startswith("base/")
 
 
 class WorkingCopy:
@@ -50,6 +54,24 @@ class WorkingCopy:
                 programs.hand_to_server_user(target)
         page_cache.flush(self.data / name for name in stale)
 
+    def lay_anew(self) -> None:
+        """With the server stopped, move the large files to another place on the device."""
+        for name, state in self._manifest.items():
+            target, moved = self.data / name, self.folder / "moved"
+            if not (_is_large(name, state[0]) and target.exists()):
+                continue
+            if ((status := target.stat()).st_size, status.st_mtime_ns) != state:
+                continue  # the trial wrote it
+            shutil.copy2(target, moved)
+            programs.hand_to_server_user(moved)
+            page_cache.flush([moved])
+            target.unlink()
+            os.link(moved, target)
+            if name in self._shared:
+                moved.replace(self.source.data / name)
+            else:
+                moved.unlink()
+
     def memory_mb(self) -> dict[Hashable, float]:
         """What it takes in the page cache. Copies that share files give those the same key."""
         shared = sum(self._manifest[name][0] for name in self._shared)
@@ -75,6 +97,8 @@ class WorkingCopy:
         )
         if self._left[0] and own_mb < KEPT_BELOW_MB and len(self._aside()) < MOST_KEPT:
             with suppress(OSError):
+                for name in self._shared:  # or a file that is laid anew would stay twice
+                    (self.data / name).unlink()
                 self.data.rename(self.source.folder / f"{self._kind}-{self.folder.name}")
 
     @property
@@ -93,9 +117,7 @@ class WorkingCopy:
         self.files = {f"{self.data}/{name}": size for name, (size, _) in self._manifest.items()}
         share = self.source.fixture.read_only or sum(self.files.values()) / 1e6 > cache.free_mb()
         self._shared = {
-            name
-            for name, (size, _) in self._manifest.items()
-            if share and size >= SHARE_FROM_BYTES and name.startswith("base/")
+            name for name, (size, _) in self._manifest.items() if share and _is_large(name, size)
         }
         for copy in self._aside():
             with suppress(FileNotFoundError):  # another machine may share the cache

@@ -24,6 +24,8 @@ from pgstudy.server.query import Query, Statement, text_of
 from pgstudy.server.sample import Sample
 from pgstudy.server.work import TimedOut, Work
 
+# The first commit of a turn finds the CPU and the device idle, and takes half as long again.
+WRITE_SLICE_S = 0.01
 READING = {"SELECT", "WITH", "TABLE", "VALUES", "SHOW"}
 EXPLAINABLE = {"SELECT", "WITH", "TABLE", "VALUES", "INSERT", "UPDATE", "DELETE", "MERGE"}
 COPY_CHUNK_BYTES = 1 << 18
@@ -324,6 +326,8 @@ class Repeated(SessionWork):
     ) -> None:
         super().__init__(session, sample)
         self._statement, self._timeout = statement, timeout
+        if lexer.first_word(text_of(statement)) not in READING:
+            self.slice_s = WRITE_SLICE_S
         self._executions: list[Execution] = []
         self._done = 0
         self._seconds_by_row: dict[int, list[float]] = {}

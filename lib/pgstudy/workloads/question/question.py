@@ -279,7 +279,10 @@ class Question:
         sql = workload.query(trial, self.arms[arm])
         if way == ROLLED_BACK and self.has_deferred_triggers:
             sql = replace(sql, sql=f"{sql.sql}\n;SET CONSTRAINTS ALL IMMEDIATE")
-        options = {"timeout": self.timeout, "may_fail": True, "roll_back": way == ROLLED_BACK}
+        # A function that is allowed on an existing server may write, and so use up its own work.
+        may_write = way == READ and any(each.server and each.allow for each in self.arms.values())
+        roll_back = way == ROLLED_BACK or may_write
+        options = {"timeout": self.timeout, "may_fail": True, "roll_back": roll_back}
         sample = yield pg.in_rounds(query, sql, **options)  # type: ignore[arg-type]
         # With several rows of values, the last execution is another in each block.
         if way == READ and len(sql.values) < 2:

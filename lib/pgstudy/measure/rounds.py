@@ -76,15 +76,31 @@ class Step:
             yield
             return
         allowed = os.sched_getaffinity(0)
-        self._cpus = set(self._order.sample(sorted(allowed), 1))
-        for work in self.going:
-            work.keep_to(self._cpus)
+        self._keep_to(set(self._order.sample(sorted(allowed), 1)))
         try:
             yield
         finally:
             os.sched_setaffinity(0, allowed)
+        self._keep_to(allowed)
+
+    def _keep_to(self, cpus: set[int]) -> None:
+        self._cpus = cpus
         for work in self.going:
-            work.keep_to(allowed)
+            work.keep_to(cpus)
+
+    @contextmanager
+    def finding_the_cpu(self) -> Iterator[None]:
+        """A commit is quickest on the CPU that the device interrupts, and the scheduler finds it.
+
+        So writes are free for this long, and all stay where the first of them then is.
+        """
+        drawn = self._cpus
+        if not (drawn and self.works[0].writes):
+            yield
+            return
+        self._keep_to(os.sched_getaffinity(0))
+        yield
+        self._keep_to(next((work.last_cpus() for work in self.going), None) or drawn)
 
     def join_the_backends(self) -> None:
         """Move this thread to their CPU: waking an idle one can take longer than a statement."""
@@ -192,7 +208,9 @@ class EqualCounts:
         self._step, self._seconds = step, seconds
 
     def run(self) -> None:
-        step, count, spent = self._step, self._warm_up(), 0.0
+        step, spent = self._step, 0.0
+        with step.finding_the_cpu():
+            count = self._warm_up()
         least = max(work.least_rounds for work in step.works)
         # A longer statement may send many rows, which a client takes in while it still runs.
         if step.works[0].slice_s / count < QUICK_BELOW_S:

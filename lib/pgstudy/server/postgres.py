@@ -154,6 +154,11 @@ class Postgres(Session):
         with suppress(OSError, psycopg.Error):
             os.sched_setaffinity(self.connection.info.backend_pid, cpus)
 
+    def last_cpus(self) -> set[int]:
+        with suppress(psutil.Error, psycopg.Error):
+            return {psutil.Process(self.connection.info.backend_pid).cpu_num()}
+        return set()
+
     def cpu_by_process(self) -> dict[int, float]:
         return counters.cpu_by_process(self.cluster.process.pid) if self.cluster.process else {}
 

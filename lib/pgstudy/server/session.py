@@ -261,6 +261,9 @@ class Session:
     def keep_to(self, cpus: set[int]) -> None:
         pass
 
+    def last_cpus(self) -> set[int]:
+        return set()
+
     def cpu_by_process(self) -> dict[int, float]:
         return {}
 
@@ -327,7 +330,7 @@ class Repeated(SessionWork):
         super().__init__(session, sample)
         self._statement, self._timeout = statement, timeout
         if lexer.first_word(text_of(statement)) not in READING:
-            self.slice_s = WRITE_SLICE_S
+            self.writes, self.slice_s = True, WRITE_SLICE_S
         self._executions: list[Execution] = []
         self._done = 0
         self._seconds_by_row: dict[int, list[float]] = {}
@@ -343,6 +346,9 @@ class Repeated(SessionWork):
 
     def keep_to(self, cpus: set[int]) -> None:
         self._session.keep_to(cpus)
+
+    def last_cpus(self) -> set[int]:
+        return self._session.last_cpus()
 
     def run(self, count: int) -> list[float]:
         session = self._session

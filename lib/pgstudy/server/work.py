@@ -21,6 +21,7 @@ class Work:
     slice_s = 0.002
     # Whether a failed statement is kept as a sample, and doesn't end the study.
     may_fail = False
+    writes = False
     # However long an execution takes.
     least_rounds = 1
     # How many runs the sample's time stands for, if the work fixes that. Otherwise it is one's.
@@ -40,6 +41,10 @@ class Work:
 
     def keep_to(self, cpus: set[int]) -> None:
         """Let the process that does the work run only on these CPUs, if it is one of ours."""
+
+    def last_cpus(self) -> set[int]:
+        """The one on which that process last ran, if that is known."""
+        return set()
 
     def cpu_by_process(self) -> dict[int, float]:
         """Tells whether the arm's server works while it is another's turn."""

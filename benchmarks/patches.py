@@ -12,7 +12,7 @@ from common import Row, ask, misses, pooled, reach
 from pgstudy.postgres.source import compiling
 from pgstudy.postgres.source.recipe import Recipe
 
-RUNS = 10
+RUNS = {"drawn": 10, "fixed": 3}
 INTEGERS = "src/backend/utils/adt/int.c"
 TABLE = "CREATE TABLE t AS SELECT g, g::text AS s FROM generate_series(1, 20000) g"
 MODULO = "SELECT max(g % 7) FROM t"
@@ -55,8 +55,9 @@ def _insert(file: Path, before: str, code: str, after: str = "") -> None:
 
 
 def _slow_down(checkout: Path, steps: int) -> None:
-    """Each step is one multiplication that the next must wait for."""
-    code = f'{{ long x = arg1; asm volatile(".rept {steps}; imul %0, %0; .endr" : "+r"(x)); }}'
+    """A long chain for one row in 1,024. A CPU would hide a short one behind its other work."""
+    chain = f'for (int i = 0; i < {steps}; i++) asm volatile("imul %0, %0" : "+r"(x));'
+    code = f"if (arg1 % 1024 == 0) {{ long x = arg1; {chain} }}"
     _insert(checkout / INTEGERS, "\tif (unlikely(arg2 == 0))", code, after="\nint4mod(")
 
 
@@ -66,39 +67,21 @@ def _as_patch(checkout: Path, name: str) -> str:
     return str(patch)
 
 
-def patches(folder: Path) -> Iterator[Row]:
+def _arms(checkout: Path, layout: str, patch: str) -> dict[str, dict[str, object]]:
+    base = {"source": str(checkout), "ref": "base", "layout": layout}
+    return {"base": base, "patched": base | {"patches": [patch]}}
+
+
+def layouts(folder: Path) -> Iterator[Row]:
     checkout = _checkout(folder)
     for number, (file, function) in enumerate(HOT.items()):
         dead = f'void unused_{number}(void) {{ asm(".skip {48 + 352 * number}, 0x90"); }}'
         _insert(checkout / file, function, f"void unused_{number}(void);\n{dead}")
     moving = _as_patch(checkout, "moving.patch")
-
-    def arms(layout: str = "drawn", **patched: str) -> dict[str, dict[str, object]]:
-        base = {"source": str(checkout), "ref": "base", "layout": layout}
-        return {"base": base, **{name: base | {"patches": [p]} for name, p in patched.items()}}
-
-    _slow_down(checkout, 30)
-    pilot = ask(
-        folder, arms=arms(far=_as_patch(checkout, "far.patch")), setup=TABLE, queries={"q": MODULO}
-    )
-    yield Row(
-        "A one-file patch, from the command to the report",
-        "3 minutes",
-        f"{pilot.seconds:.0f} s",
-        pilot.seconds <= 180,
-    )
-    _slow_down(checkout, max(1, round(30 * 0.03 / (float(pilot.rows[0]["ratio"]) - 1))))
-    slowing = _as_patch(checkout, "slowing.patch")
-
-    for layout, runs in [("drawn", RUNS), ("fixed", 3)]:
-        common = {"setup": TABLE, "blocks": 6, "explain": False}
-        rows = [
-            r
-            for n in range(runs)
-            for r in ask(
-                folder, arms=arms(layout, moved=moving), queries=QUERIES, seed=n, **common
-            ).rows
-        ]
+    for layout, runs in RUNS.items():
+        question = {"arms": _arms(checkout, layout, moving), "setup": TABLE, "queries": QUERIES}
+        answers = [ask(folder, **question, blocks=6, explain=False, seed=n) for n in range(runs)]
+        rows = [row for answer in answers for row in answer.rows]
         is_judged = layout == "drawn"
         yield Row(
             f"Intervals that miss 1 for a patch that only moves code, with {layout} layouts",
@@ -106,21 +89,29 @@ def patches(folder: Path) -> Iterator[Row]:
             f"{misses(rows)} of {len(rows)}; median ±{median(map(reach, rows)):.1%} in 6 blocks",
             misses(rows) <= len(rows) / 10 if is_judged else None,
         )
-        answers = [
-            ask(
-                folder,
-                arms=arms(layout, slower=slowing),
-                setup=TABLE,
-                queries={"q": MODULO},
-                blocks=12,
-                seed=n,
-            )
-            for n in range(runs)
-        ]
+
+
+def patches(folder: Path) -> Iterator[Row]:
+    checkout, question = _checkout(folder), {"setup": TABLE, "queries": {"q": MODULO}}
+    # A pilot with far more work says how much of it makes 3%.
+    _slow_down(checkout, 20_000)
+    pilot = ask(folder, arms=_arms(checkout, "drawn", _as_patch(checkout, "far.patch")), **question)
+    yield Row(
+        "A one-file patch, from the command to the report",
+        "3 minutes",
+        f"{pilot.seconds:.0f} s",
+        pilot.seconds <= 180,
+    )
+    _slow_down(checkout, round(20_000 * 0.03 / (float(pilot.rows[0]["ratio"]) - 1)))
+    slowing = _as_patch(checkout, "slowing.patch")
+    for layout, runs in RUNS.items():
+        arms = _arms(checkout, layout, slowing)
+        answers = [ask(folder, arms=arms, **question, blocks=12, seed=n) for n in range(runs)]
         rows = [answer.rows[0] for answer in answers]
         found = sum(
             "slower" in a.rows[0]["verdict"] and "int4mod (changed)" in a.said for a in answers
         )
+        is_judged = layout == "drawn"
         yield Row(
             f"A patch of about 3% is found in 12 blocks, with its function: {layout} layouts",
             "9 of 10" if is_judged else "",
@@ -139,7 +130,7 @@ def bisect(folder: Path) -> Iterator[Row]:
         elif number == 16:
             _git(checkout, "checkout", "base", "--", str(broken))
         elif number in (19, 35):
-            _slow_down(checkout, 12)
+            _slow_down(checkout, 6000)
         _git(checkout, "commit", "-qam", f"Change {number}")
         commits.append(_git(checkout, "rev-parse", "HEAD")[:10])
     for what, good, bad, wanted in [

@@ -87,7 +87,7 @@ A nested loop on an underestimate, as extended statistics are lost:
       SELECT count(*) FROM places p LEFT JOIN visits v ON place = p.id AND a = 1 AND b = 1 AND c = 1
       WHERE city = 7 AND region = 7 AND country = 7
 
-# These three were not used to improve the notebook.
+# These five were chosen after the notebook was written, and were not used to improve it.
 
 Gather Merge is chosen for a top-N sort:
   after: pgsql-hackers, Possible regression with gather merge
@@ -108,3 +108,22 @@ A hash index is unusable after pg_upgrade:
     new: {version: "10"}
   setup: CREATE TABLE sessions AS SELECT g AS id, md5(g::text) AS token FROM generate_series(1, 100000) g
   queries: {q: SELECT id FROM sessions WHERE token = md5('7')}
+
+Workers are started for a query that ends at once:
+  after: jobinau/pg_gather, issue 10
+  arms: {old: {version: "9.6"}, new: {version: "11"}}
+  setup: CREATE TABLE objects AS SELECT g AS id, 'Kind' || g % 3 AS kind, md5(g::text) AS name FROM generate_series(1, 300000) g
+  queries: {q: "SELECT count(*) FROM (SELECT FROM objects WHERE lower(kind) = 'kind1' AND length(name) = 32 LIMIT 50) s"}
+
+A CTE's subquery runs for each joined row:
+  after: odoo/odoo, pull request 98844
+  arms: {old: {version: "10"}, new: {version: "12"}}
+  setup: |
+    CREATE TABLE rates AS SELECT g % 5 AS currency, g / 5 * 30 AS day, g AS rate FROM generate_series(0, 59) g;
+    CREATE TABLE lines AS SELECT g % 5 AS currency, g % 360 AS day, g AS amount FROM generate_series(1, 1500) g;
+  queries:
+    q: >-
+      WITH valid AS (SELECT currency, rate, day AS since,
+        (SELECT min(day) FROM rates later WHERE later.currency = r.currency AND later.day > r.day) AS until FROM rates r)
+      SELECT sum(amount * rate) FROM lines l LEFT JOIN valid v
+      ON v.currency = l.currency AND since <= day AND (until IS NULL OR until > day)

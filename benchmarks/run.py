@@ -28,6 +28,7 @@ ALL = {
     "write-time": fairness.write_time,
     "copies": fairness.copies,
     "cold": fairness.cold,
+    "layouts": patches.layouts,
     "patches": patches.patches,
     "bisect": patches.bisect,
     "fixes": fixes.fixes,

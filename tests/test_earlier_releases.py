@@ -20,10 +20,10 @@ STORED = {}
 STORED[1] = {
     "calibrate": "resolving 2% takes about",
     "compare": "Of 3 queries on no index scans, against default",
-    "copy_freeze": "With FREEZE, pgbench's vacuum phase at scale 1",
+    "copy_freeze": "with COPY FREEZE, pgbench's vacuum phase at scale 1",
     "single_client": "the speed of the whole-table steps is",
     "tpch_archaeology": "9.5",
-    "autovacuum_gap": "On 18, a cold autoanalyze took",
+    "autovacuum_gap": "On PostgreSQL 18, a cold autoanalyze took",
     "analyze_prefetch": "a cold ANALYZE on PostgreSQL 14 runs",
     "logs": "This log looks healthy",
     "a dump": "q: against a, b is",

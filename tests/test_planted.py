@@ -187,7 +187,7 @@ STUDIES = {
     ),
     autovacuum_gap: Planted(
         {},
-        r"On 12, a cold autoanalyze took (3.99|4.0\d)\d?×.* its CPU time, and 100%",
+        r"On PostgreSQL 12, a cold autoanalyze took (3.99|4.0\d)\d?×.* its CPU time, and 100%",
         [
             r"readahead off helps +not reproduced",
             r"getrusage leaves out +reproduced",

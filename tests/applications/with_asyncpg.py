@@ -5,14 +5,16 @@ import sys
 
 import asyncpg
 
+VISITS = 8
 
-async def serve(pool, tenant):
+
+async def serve(pool, tenant, visit):
     async with pool.acquire() as session:
         await session.execute("SET search_path = shop")
         async with session.transaction():
             await session.execute("SELECT set_config('app.tenant', $1, true)", str(tenant))
             insert = "INSERT INTO customer (tenant, email) VALUES ($1, $2) RETURNING id"
-            customer = await session.fetchval(insert, tenant, f"marked-new-{tenant}")
+            customer = await session.fetchval(insert, tenant, f"marked-new-{tenant}-{visit}")
             await session.executemany(
                 "INSERT INTO purchase (tenant, customer_id, amount) VALUES ($1, $2, $3)",
                 [(tenant, customer, amount) for amount in range(1 + tenant % 3)],
@@ -26,7 +28,8 @@ async def serve(pool, tenant):
 async def main():
     address = {"host": sys.argv[1], "user": "app", "database": "shop"}
     async with asyncpg.create_pool(**address, min_size=2, max_size=2) as pool:
-        await asyncio.gather(*(serve(pool, tenant) for tenant in range(1, 41)))
+        for visit in range(VISITS):
+            await asyncio.gather(*(serve(pool, tenant, visit) for tenant in range(1, 41)))
 
 
 asyncio.run(main())

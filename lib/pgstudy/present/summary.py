@@ -125,7 +125,7 @@ def troubles(run: Run, experiments: Sequence[Results], workloads: Mapping[str, s
         show.warning(f"There are {len(more)} more of these, in the store's trials and samples.")
     for experiment in experiments:
         if uneven := _uneven(experiment.samples("disturbed")):
-            show.warning(f"The ratios of '{experiment.name}' may be shifted.{uneven}")
+            show.warning(f"Some ratios may be shifted.{uneven}")
     busy = sum(_lost_cpu(causes) for _, causes in flagged)
     if busy > BUSY_SHARE * len(flagged):
         show.warning(

@@ -19,13 +19,14 @@ _KINDS = {
     **dict.fromkeys(["COMMIT", "END", "ROLLBACK", "ABORT"], END),
     **dict.fromkeys(["SET", "RESET", "DISCARD"], SET),
     **dict.fromkeys(["FETCH", "MOVE", "CLOSE"], FETCH),
-    **dict.fromkeys(["SAVEPOINT", "RELEASE", "LOCK", "NOTIFY"], HELPER),
+    **dict.fromkeys(["SAVEPOINT", "RELEASE", "LOCK", "NOTIFY", "UNLISTEN"], HELPER),
     **{"DECLARE": CURSOR, "PREPARE": PREPARE, "EXECUTE": EXECUTE, "SHOW": MONITORING},
 }
 _ABOUT_THE_SERVER = re.compile(
     r'\b(FROM|JOIN) "?(pg_|information_schema\b)'
     r"|^SELECT (pg_catalog\.)?"
-    r"(version|current_\w+|pg_(?!sleep|notify|(try_)?advisory_xact)\w+)\([^()]*\)( AS \w+)?$",
+    r"(version|current_\w+|pg_(?!sleep|notify|(try_)?advisory_xact|advisory_unlock_all)\w+)"
+    r"\([^()]*\)( AS \w+)?$",
     re.IGNORECASE,
 )
 _ITEM = r"-?(?:\$\d+|NULL|DEFAULT|true|false)(?:::[\w ]+(?:\[\])?)?"

@@ -9,6 +9,8 @@ from pgstudy.workloads.question.outcome import Outcome
 # Machines differ, so a time is far from the logged one only past this factor. The log also lacks
 # each step's trip to the server, and a quick statement is mostly that.
 FAR_FACTOR, FAR_SECONDS, STEP_SECONDS = 5, 0.001, 0.0002
+# A backend's first execution fills its caches, which weighs on a query that was logged only rarely.
+FIRST_SECONDS = 0.005
 
 
 class Gap(NamedTuple):
@@ -68,6 +70,7 @@ class Coverage:
         then = checks.fact(query, self._arm, "logged_s", asked.logged_ms / asked.calls / 1000)
         least, most = sorted([then, time.mean])
         slack = FAR_SECONDS + STEP_SECONDS * checks.fact(query, self._arm, "steps", 1)
+        slack += FIRST_SECONDS / asked.calls
         if most > FAR_FACTOR * least and most - least > slack:
             return f"it takes {time} on {self._arm}, and took {units.duration(then)} in the log"
         return ""

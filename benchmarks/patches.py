@@ -32,8 +32,15 @@ HOT = {
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    author = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
-    return subprocess.check_output(["git", *author, *arguments], cwd=folder, text=True).strip()
+    options = [
+        "-c",
+        "user.name=benchmark",
+        "-c",
+        "user.email=benchmark@example.org",
+        "-c",
+        "gc.auto=0",
+    ]
+    return subprocess.check_output(["git", *options, *arguments], cwd=folder, text=True).strip()
 
 
 def _checkout(folder: Path) -> Path:

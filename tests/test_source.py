@@ -38,8 +38,8 @@ PLAIN = {"cflags": "-O0"}
 
 
 def git(folder, *arguments):
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    return execute(["git", *author, *arguments], cwd=folder).stdout.strip()
+    options = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "gc.auto=0"]
+    return execute(["git", *options, *arguments], cwd=folder).stdout.strip()
 
 
 def commit(folder, subject, code):

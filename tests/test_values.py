@@ -47,6 +47,8 @@ def test_the_unit_chooses_the_words():
 
 def test_a_mean_that_rests_on_one_block_says_so():
     assert "1.00× without its one most extreme repeat" in f"{b_over_a(a=1, b=[*WOBBLE[:5], 30.0])}"
+    quick = b_over_a(a=1, b=[*(0.25 * each for each in WOBBLE[:5]), 0.05])
+    assert re.search(r"× faster .*; (4.0|3.9)\d× faster without its one", quick.change())
 
 
 def test_a_timeout_and_a_floor_are_bounds():

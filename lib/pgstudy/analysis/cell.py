@@ -1,7 +1,7 @@
 """One arm's values by block: their mean, their interval, and what a reader must be told."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -110,14 +110,16 @@ class Cell:
         moved = abs(whole - rest) > FAR_OUT_SHIFT * (1 if self.unit is units.SHARE else abs(rest))
         return rest if far and moved else None
 
-    def notes(self) -> list[str]:
+    def notes(self, in_words: Callable[[float], str] | None = None) -> list[str]:
         found = []
         if bound := self.at_least or self.at_most:
             found.append(bound)
         if losses := self.losses:
             found.append(f"{len(losses)} of {len(self.points)} blocks lost to {losses[0]}")
         if not bound and (rest := self.without_outlier) is not None:
-            found.append(f"{self.unit.text(rest)} without its one most extreme repeat")
+            found.append(
+                f"{(in_words or self.unit.text)(rest)} without its one most extreme repeat"
+            )
         if self.estimate.significant and not self.judged.significant:
             found.append(f"not significant after correcting for {self.family} comparisons")
         return found

@@ -46,7 +46,7 @@ def _no_rows(table: str) -> pd.DataFrame:
         f'NULL::{kind.split()[0]} AS "{name}"' for name, kind in schema.TABLES[table].items()
     ]
     return (
-        duckdb.sql(f"SELECT {', '.join(columns)} LIMIT 0")
+        duckdb.execute(f"SELECT {', '.join(columns)} LIMIT 0")
         .df()
         .drop(columns=["run_id", "experiment"])
     )

@@ -30,7 +30,9 @@ def change(ratio: Cell, sides: Unit, margin: float | None) -> str:
     direction = sides.more if found.estimate > 1 else sides.less
     if not ratio.geometric:  # a ratio that may be negative is no factor
         return f"{direction}, at {in_figures}"
-    notes = ratio.notes()
+    notes = ratio.notes(
+        lambda rest: f"{_size(rest, rest, sides)} {sides.more if rest > 1 else sides.less}"
+    )
     size = _size(found.estimate, found.estimate, sides)
     if found.is_bound:
         size = f"at least {size}"

@@ -100,7 +100,8 @@ class Step:
             return
         self._keep_to(os.sched_getaffinity(0))
         yield
-        self._keep_to(next((work.last_cpus() for work in self.going), None) or drawn)
+        chosen = self.going[0].last_cpus() if self.going else None
+        self._keep_to(chosen or drawn)
 
     def join_the_backends(self) -> None:
         """Move this thread to their CPU: waking an idle one can take longer than a statement."""

@@ -7,7 +7,7 @@ block's lengths are fixed before it starts, from the spread of earlier ones and 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class StepLengths:
         shortest, longest = SHORTEST * self._usual_s, LONGEST * self._usual_s
         overhead_s = float(np.median(self._overheads_s))
 
-        def lengths(variance: float) -> np.ndarray:
+        def lengths(variance: float) -> Any:
             return np.clip(within / np.maximum(variance - between, 1e-12), shortest, longest)
 
         def cost(seconds: np.ndarray) -> float:

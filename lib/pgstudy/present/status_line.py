@@ -50,6 +50,7 @@ class StatusLine(anywidget.AnyWidget):
 def start() -> None:
     """Once in a kernel."""
     line, shell = StatusLine(), get_ipython()
+    assert shell
     progress.listeners.append(line.tell)
     shell.events.register("post_run_cell", line.tell_any_error)
     if hasattr(shell, "kernel"):

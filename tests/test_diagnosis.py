@@ -155,7 +155,8 @@ def test_a_low_threshold_vacuums_too_often_and_the_usual_one_is_healthy(troubled
         server.run("UPDATE t SET n = n WHERE n % 3 = 0")
         server.await_vacuums(count)
     assert server.diagnoses() == []
-    assert logs.headline([], server.frame).startswith("This log looks healthy")
+    assert "none of the known troubles, and no long worker" in logs.headline([], server.frame)
+    assert logs.headline([], server.frame[:1]).startswith("This log is too short to judge")
     server.run(f"ALTER TABLE t SET ({EAGER})")
     for count in range(4, 8):
         server.run("UPDATE t SET n = n WHERE n = 1")

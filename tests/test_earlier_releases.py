@@ -19,20 +19,20 @@ MARK = "marked-7f3a"
 STORED = {}
 STORED[1] = {
     "calibrate": "resolving 2% takes about",
-    "compare": "Of 3 queries on no index scans, against default",
+    "compare": "Of 3 queries on “no index scans”, against “default”",
     "copy_freeze": "with COPY FREEZE, pgbench's vacuum phase at scale 1",
     "single_client": "the speed of the whole-table steps is",
     "tpch_archaeology": "9.5",
     "autovacuum_gap": "On PostgreSQL 18, a cold autoanalyze took",
     "analyze_prefetch": "a cold ANALYZE on PostgreSQL 14 runs",
-    "logs": "This log looks healthy",
+    "logs": "none of the known troubles, and no long worker",
     "a dump": "q: against a, b is",
 }
 STORED[2] = {
-    "compare": "Of 3 queries on no index scans, against default",
+    "compare": "Of 3 queries on “no index scans”, against “default”",
     "errors and settings": "raised: it fails on b with an error (SQLSTATE 55000)",
     "sweep": "by work_mem, it is best at 16MB",
-    "logs": "This log looks healthy",
+    "logs": "none of the known troubles, and no long worker",
     "tpch_archaeology": "9.5",
 }
 
@@ -100,3 +100,15 @@ def test_a_journal_of_format_2_goes_into_a_store_of_format_2(data):
     assert query(data, "SELECT DISTINCT experiment FROM executions WHERE study = 'journalled'") == [
         ("work",)
     ]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kind", ["store", "export"])
+def test_format_3_opens_whole_and_takes_its_journal(kind, data):
+    if kind == "store":
+        shutil.unpack_archive(DATA / "format-3-store.zip", data)
+    else:
+        cli("import", DATA / "format-3-export.zip")
+    shutil.unpack_archive(DATA / "format-3-journal.zip", data)
+    assert [run["samples"] for run in runs.listing(Store())] == [6, 2]
+    assert query(data, "SELECT count(DISTINCT (arm, block)) FROM executions") == [(6,)]

@@ -33,3 +33,8 @@ def as_file_name(name: str) -> str:
 def as_csv_text(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def quoted(name: object) -> str:
+    """An arm's name, in quotes if it would read as part of the sentence, as "after" does."""
+    return f"“{name}”" if re.fullmatch(r"[a-z][a-z ]+", str(name)) else str(name)

@@ -10,7 +10,7 @@ from pgstudy.analysis import plan_work, plans, units
 from pgstudy.analysis.plans import Plan
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value
-from pgstudy.words import counted, listed
+from pgstudy.words import counted, listed, quoted
 
 NONE_FOUND = "No cause was found in the plans, the counters, the waits or the profile."
 # Samples of waits and stacks come in streaks, so their counts must differ by this many deviations.
@@ -89,7 +89,9 @@ def cause(first: Side, second: Side, *, with_share: bool = False) -> str:
     """A sentence on what the slower of the two does more of. That is evidence, and no proof."""
     fast, slow = sorted((first, second), key=lambda side: side.seconds)
     found = next(reasons(slow, fast), None)
-    said = f"On {slow.name}, {found}. {luck(first, second)}".strip() if found else NONE_FOUND
+    said = (
+        f"On {quoted(slow.name)}, {found}. {luck(first, second)}".strip() if found else NONE_FOUND
+    )
     if not (found or slow.waits or slow.stacks):
         said = "No cause was found in the plans, and there is no profile."
     return f"{said} {_largest_part(slow, fast)}".strip() if with_share else said
@@ -223,7 +225,7 @@ def instructions_in_words(first: Side, second: Side) -> str:
     least = fewer.instructions.get("total", 0) * (1 + LEAST_INSTRUCTIONS)
     if not least or more.instructions["total"] <= least:
         return ""
-    return f"On {more.name}, {_more_instructions(more, fewer)}."
+    return f"On {quoted(more.name)}, {_more_instructions(more, fewer)}."
 
 
 def _more_instructions(slow: Side, fast: Side) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pgstudy.analysis import units
 from pgstudy.analysis.values import Value
-from pgstudy.words import DIFFERENT_ROWS, counted, listed
+from pgstudy.words import DIFFERENT_ROWS, counted, listed, quoted
 
 __all__ = ["Comparison", "triage", "worst_first"]
 
@@ -91,7 +91,8 @@ class Comparison:
         elif self.doubt and not parts:
             parts.append(f"undecided, as {self.doubt}")
         elif self.ratio and self.rows != DIFFERENT_ROWS:
-            parts.append(f"against {self.baseline}, {self.arm} is {self.ratio.change(self.margin)}")
+            change = self.ratio.change(self.margin)
+            parts.append(f"against {quoted(self.baseline)}, {quoted(self.arm)} is {change}")
             if self.recall is not None:
                 parts[-1] += f", and returns {self.recall:.1%} of its rows"
         elif not parts:
@@ -142,4 +143,4 @@ def triage(comparisons: Sequence[Comparison]) -> str:
         return f"Of {len(comparisons)} comparisons with the baseline: {listed(parts)}.{caveat}"
     [(arm, baseline)] = pairs
     queries = counted(len(comparisons), "query", "queries")
-    return f"Of {queries} on {arm}, against {baseline}: {listed(parts)}.{caveat}"
+    return f"Of {queries} on {quoted(arm)}, against {quoted(baseline)}: {listed(parts)}.{caveat}"

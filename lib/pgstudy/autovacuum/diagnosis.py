@@ -14,6 +14,8 @@ from pgstudy.autovacuum.remedies import Cause
 from pgstudy.autovacuum.server import Server
 from pgstudy.words import counted
 
+# Fewer runs of a worker than this are no evidence of health.
+LEAST_TO_JUDGE = 5
 WHOLE_SERVER = "the whole server"
 # Fewer dead rows than this harm no table, and a shorter worker keeps nobody waiting.
 LEAST_DEAD_ROWS, LEAST_SECONDS = 1000, 10
@@ -241,7 +243,10 @@ def headline(diagnoses: Sequence[Diagnosis], frame: pd.DataFrame) -> str:
         return "No vacuum or analyze finished in this log, so it can't tell whether all is well."
     longest = frame.loc[frame.elapsed_s.idxmax()]
     if longest.elapsed_s < LEAST_SECONDS:
-        return "This log looks healthy: it shows none of the known troubles, and no long worker."
+        seen = f"none of the known troubles, and no long worker, in {counted(len(frame), 'run')}"
+        if len(frame) < LEAST_TO_JUDGE:
+            return f"This log is too short to judge. It shows {seen}."
+        return f"This log looks healthy: it shows {seen}."
     return (
         f"This log shows none of the known troubles. Its longest worker took "
         f"{longest.elapsed_s:,.0f} s, on {longest.table}, and the log puts most of that on "

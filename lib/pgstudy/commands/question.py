@@ -23,7 +23,7 @@ from pgstudy.words import counted, listed
 USUAL_TOP, ENOUGH_SHARE, MOST_TOP = 30, 0.99, 200
 HOW_TO_LOG = (
     "Set log_min_duration_statement = 0 and lc_messages = 'C' on the server, or export "
-    "pg_stat_statements as CSV with a header."
+    "pg_stat_statements as CSV whose first row has the names of its columns."
 )
 HEADING = """\
 # The file under `replay` has a sample of these queries' transactions, as they were logged.

@@ -1,6 +1,7 @@
 """Read logs and exports of pg_stat_statements into what each database ran."""
 
 import csv
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,7 +64,9 @@ def _number(text: str, delimiter: str) -> float:
         text = text.replace("," if text.rfind(",") < text.rfind(".") else ".", "")
     elif delimiter == "," and re.fullmatch(r"\d{1,3}(,\d{3})+", text):
         text = text.replace(",", "")
-    return float(text.replace(",", "."))
+    if not math.isfinite(number := float(text.replace(",", "."))):
+        raise ValueError(text)
+    return number
 
 
 def _add_statistics(lines: Iterable[str], delimiter: str, found: dict[str, Database]) -> None:

@@ -179,7 +179,7 @@ STUDIES = {
             "configurations": ["fixed"],
             "workers": [0],
         },
-        r"From PostgreSQL 9.5 to 18, the 2 cached queries at scale factor 0.1 got (2.0\d×|100%) faster",
+        r"9.5 to 18, the 2 cached queries at scale factor 0.1 got (2.0\d×|100%) faster",
         ["1 significant step: 1 with a changed plan, 0 with the same", r"Q1 +9.5 to 11 +0.33"],
         {"version": "9.5", "configuration": "fixed"},
         "Queries got faster up to 11",

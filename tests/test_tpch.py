@@ -94,6 +94,30 @@ def test_the_notebook_gives_a_wrong_answer_no_time_and_goes_on(tmp_path, data):
     ]
 
 
+def test_index_builds_in_rounds_decide_the_claims_on_indexes(data):
+    options = (
+        "--preset smoke -p versions 9.5,9.6,18 -p queries 6 -p blocks 1 -p load_blocks 0 "
+        "-p build_blocks 3 -p indexes base -p uncached false -p headroom false -p explained 1"
+    )
+    cli("run", "tpch_archaeology", *options.split())
+    rows = query(
+        data,
+        "SELECT arm->>'version', arm->>'workers', count(*), "
+        "sum((metrics->>'workers_started')::int) > 0 FROM samples "
+        "WHERE experiment = 'builds' AND status = 'ok' GROUP BY ALL ORDER BY ALL",
+    )
+    each = 3 * len(tpch.statements("primary_keys") + tpch.statements("indexes"))
+    assert rows == [
+        ("18", "0", each, False),
+        ("18", "2", each, True),
+        ("9.5", "0", each, False),
+        ("9.6", "0", each, False),
+    ]
+    verdicts = dict(query(data, "SELECT claim, verdict FROM claims"))
+    assert verdicts["Index builds got faster in 9.6"] != "not tested"
+    assert verdicts["Parallel CREATE INDEX helps from 11"] != "not tested"
+
+
 def test_a_forced_plan_is_a_change_and_other_costs_or_releases_are_not(measure):
     def explain(trial, version):
         with trial.postgres(version, fixture=loaded(0.01)) as pg:

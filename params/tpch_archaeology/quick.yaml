@@ -8,5 +8,6 @@ seconds: 0.18
 explained: 4
 load_scale_factor: 0.04
 load_blocks: 6
+build_blocks: 6
 blocks: 20
 budget_minutes: 13.5

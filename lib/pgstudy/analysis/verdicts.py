@@ -1,4 +1,7 @@
-"""The verdict on one ratio, and its size in words. A claim's verdict is made in claims.py."""
+"""The verdict on one ratio, and its size in words.
+
+A claim's verdict is made in claims.py, and a query's, with its gate, in comparisons.py.
+"""
 
 from pgstudy.analysis import units
 from pgstudy.analysis.cell import Cell

@@ -114,6 +114,42 @@ def test_sessions_that_drew_their_keys_in_another_order_still_find_their_rows(tm
     assert [row["rows"] for row in done.rows] == ["same rows"]
 
 
+def test_a_dump_from_after_the_log_makes_way_under_row_security(tmp_path):
+    (tmp_path / "setup.sql").write_text(
+        "CREATE TABLE note (owner int, is_open bool);"
+        "CREATE UNIQUE INDEX ON note (owner) WHERE is_open;"
+        "INSERT INTO note VALUES (7, true), (7, false);"
+        "ALTER TABLE note ENABLE ROW LEVEL SECURITY;"
+        "CREATE POLICY own ON note USING (owner = current_setting('app.owner')::int);"
+    )
+    sent = [
+        "SET app.owner = 7",
+        "INSERT INTO note VALUES (current_setting('app.owner')::int, true)",
+    ]
+    write_log(
+        tmp_path, *(f"statement: {sql}" for sql in [*sent, "SELECT FROM note WHERE NOT is_open"])
+    )
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
+    assert not re.search("fail|no rows", (done.report.parent / "files/coverage.csv").read_text())
+    assert [row["rows"] for row in done.rows] == ["same rows"] * 2
+
+
+@pytest.mark.parametrize(
+    ("is_filled_in", "status", "share"), [(False, 3, "10%"), (True, 0, "100%")]
+)
+def test_the_gate_needs_most_of_the_time_rehearsed(is_filled_in, status, share, tmp_path):
+    (tmp_path / "export.csv").write_text(
+        "query,calls,total_exec_time\nSELECT $1::int,90,9\nSELECT now() = now(),10,1\n"
+    )
+    file = tmp_path / "q.yaml"
+    cli("question", tmp_path / "export.csv", "--versions", "15,18", "--out", file)
+    if is_filled_in:
+        file.write_text(file.read_text().replace("  # ", "  ").replace("'?'", "1"))
+    options = "-p blocks 3 -p margin 100 -p fail_on_regression true -p explain false"
+    done = cli("run", "compare", "-f", file, *options.split(), status=status)
+    assert f"This rehearses {share} of" in " ".join(done.stdout.split())
+
+
 def test_what_fails_or_finds_nothing_is_set_aside_and_the_rest_goes_on(tmp_path):
     (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT generate_series(1, 9) AS n")
     (tmp_path / "postgresql.conf").write_text(

@@ -29,7 +29,7 @@ from support import (
 
 from pgstudy import InputError
 from pgstudy.host import programs
-from pgstudy.postgres.source import compiling, history, layouts
+from pgstudy.postgres.source import compiling, history, layouts, repository
 from pgstudy.postgres.source.recipe import Recipe
 
 FILE = "src/backend/utils/adt/name.c"
@@ -93,7 +93,7 @@ def test_a_series_gets_a_verdict_for_each_patch_and_a_mail(checkout, tmp_path, r
         tmp_path,
         arms={"master": base, "patched": base | {"patches": [first, "crlf.patch"], "series": True}},
         setup="schema.sql",
-        queries={"q": "SELECT current_schema() FROM t"},
+        queries={"q": {"sql": "SELECT current_schema() FROM t WHERE n = $1", "values": [[1]]}},
         blocks=3,
         explain=True,
     )
@@ -114,7 +114,11 @@ def test_a_series_gets_a_verdict_for_each_patch_and_a_mail(checkout, tmp_path, r
     post = Path(published.stdout.strip())
     mail = post.read_text(encoding="ascii")
     assert len(re.sub(r"(?s)Warning: .*?\n\n", "", mail).splitlines()) <= 50
-    assert f"commit {git(checkout, 'rev-parse', 'base')[:10]} + 0001-Add-a-comment.patch" in mail
+    assert (
+        f"commit {git(checkout, 'rev-parse', 'base')[:10]} + 0001-Add-a-comment.patch"
+        in " ".join(mail.split())
+    )
+    assert "one load of the set-up" in " ".join(mail.split())
     assert "Built by cc" in mail
     assert "schema.sql" in published.stderr and "share_data" in published.stderr
     assert str(checkout) not in text_of_all(post.parent)
@@ -212,6 +216,35 @@ def test_bisect_ends_on_the_slow_commit_and_renders_without_the_source(checkout,
     cli("import", tmp_path / "run.zip", env=elsewhere)
     again = cli("run", "bisect", "-p", "run", "latest", env=elsewhere)
     assert again.stdout.splitlines()[:-1] == done.stdout.splitlines()[:-1]
+
+
+@pytest.mark.quick
+def test_gits_own_variations_are_taken(tmp_path):
+    git(tmp_path, "init", "-q")
+    (tmp_path / "src").mkdir()
+    (file := tmp_path / "src/dos.c").write_bytes(b"one\r\n")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm", "First")
+    file.write_bytes(b"two\r\n")
+    git(tmp_path, "diff", "--no-prefix", "--output=ignored.patch")
+    (tmp_path / ".git/info/exclude").write_text("*.patch\n")
+    source = repository.Source(str(tmp_path))
+    with repository.tree_of(source) as patched, repository.tree_of(source) as working:
+        patched.take(source.commit("HEAD"))
+        patched.apply(tmp_path / "ignored.patch")
+        working.take_working_files()
+        assert patched.id == working.id
+
+
+def test_bisect_skips_a_release_that_cannot_run_the_query(tmp_path):
+    version = "current_setting('server_version_num')::int / 10000"
+    sql = f"SELECT 1 / ({version} - 15) * 0 FROM pg_sleep(({version} > 15)::int * 0.02)"
+    question = {"good": "14", "bad": "18", "blocks": 3, "margin": 1, "queries": {"q": sql}}
+    question |= {"setup": f"SELECT 1 / ({version} - 16)"}
+    (tmp_path / "p.yaml").write_text(yaml.safe_dump(question))
+    said = " ".join(cli("run", "bisect", "-f", tmp_path / "p.yaml").stdout.split())
+    assert "That came with PostgreSQL 17." in said
+    assert "It may also be 15 and 16, which could not be measured." in said
 
 
 def test_a_url_has_the_same_history_as_its_checkout(checkout):

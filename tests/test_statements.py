@@ -248,3 +248,78 @@ def test_what_holds_for_one_transaction_stays_in_it(tmp_path):
     assert 'SELECT $1 AS "Under $100"' in [entry["sql"] for entry in queries_of(log, tmp_path)]
     assert [len(line["steps"]) for line in replayed(tmp_path)] == [5, 3, 3, 1]
     assert [s["sql"] for s in replayed(tmp_path)[-1]["settings"]] == ["SET app.tenant = '1'"]
+
+
+def executed(pid, sql, value, ms=1):
+    messages = f"duration: {ms} ms  execute <unnamed>: {sql}", f"DETAIL:  parameters: $1 = {value}"
+    return [(pid, "shop", text) for text in messages]
+
+
+def test_an_idle_connections_last_write_keeps_its_place(tmp_path):
+    reads = [line for n in range(2100) for line in executed(2, "TABLE child LIMIT $1", f"'{n}'")]
+    queries_of(log_of(*executed(1, "INSERT INTO parent VALUES ($1)", "'7'"), *reads), tmp_path)
+    assert [line["query"] for line in replayed(tmp_path)[:2]] == ["q2 insert parent", "q1 table"]
+
+
+@pytest.mark.parametrize(("slow_ms", "expected"), [(2000, [(50, 100000), (2100, 2100)]), (20, [])])
+def test_slow_executions_that_hold_most_of_the_time_are_a_query(slow_ms, expected, tmp_path):
+    sql = "SELECT * FROM a WHERE tenant = {}"
+    log = log_of(*[ran(sql.format(1))] * 2100, *[ran(sql.format(999), slow_ms)] * 50)
+    entries = queries_of(log, tmp_path)
+    assert [(e["calls"], e["logged_ms"]) for e in entries] == (expected or [(2150, 3100)])
+    last = replayed(tmp_path)[-1]
+    assert (last["query"] == "q1 select a when slow") == bool(expected)
+    assert last["steps"][0]["sql"] == sql.format(999 if expected else 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "prefix", "is_given"),
+    [
+        ("%m [%p] %q%u@%d ", "{time} [{pid}] bob@corp.com@shop ", False),
+        ("%m [%p] %q%u@%d ", "{time} [{pid}] bob@corp.com@shop ", True),
+        ("%t %p %u@%d ", "{time} {pid} bob@corp.com@shop ", False),
+        ("%t %c %u@%d ", "{time} 67c3d9a3.{pid} bob@corp.com@shop ", False),
+        ("%m [%p] %u %d ", "{time} [{pid}] bob@corp.com shop ", True),
+        ("%t|%a|%-9d|%u|%5p|%x:", "{time}|my app|shop     |bob@corp.com|    {pid}|0:", True),
+    ],
+)
+def test_sessions_are_told_apart_under_any_prefix(setting, prefix, is_given, tmp_path):
+    sent = [(1, "BEGIN"), (1, "DELETE FROM a"), (2, "TABLE b"), (1, "COMMIT")]
+    starts = {pid: prefix.format(time="2025-03-02 04:10:11 UTC", pid=pid) for pid in (1, 2)}
+    (tmp_path / "log").write_text("".join(f"{starts[pid]}LOG:  {ran(sql)}\n" for pid, sql in sent))
+    (conf := tmp_path / "postgresql.conf").write_text(f"log_line_prefix = '{setting}'\n")
+    options = {"database": "shop", "settings": conf if is_given else None}
+    question.write([str(tmp_path / "log")], tmp_path / "q.yaml", [], ["15", "18"], **options)
+    found = [(line["role"], len(line["steps"])) for line in replayed(tmp_path)]
+    assert found == [("bob@corp.com", 3), ("bob@corp.com", 1)]
+
+
+def test_a_value_is_cut_only_if_no_other_is_longer_and_its_time_is_then_counted(tmp_path):
+    values = ["Well...", "#015fa0 is a colour", f"{'x' * 32}..."]
+    lines = [line for v in values for line in executed(1, "INSERT INTO a VALUES ($1)", f"'{v}'")]
+    [entry] = queries_of(log_of(*lines), tmp_path)
+    assert (entry["values"], entry["logged_ms"]) == ([[value] for value in values[:2]], 2)
+    assert files.read(tmp_path / "q.yaml")["left_out"] == {shapes.CUT: 1}
+
+
+def test_a_commit_that_fails_ends_its_transaction(tmp_path):
+    log = log_of(*map(ran, ["BEGIN", "DELETE FROM a"]), "failed", "which", ran("TABLE b"))
+    log = log.replace("LOG:  failed", "ERROR:  could not serialize access")
+    queries_of(log.replace("LOG:  which", "STATEMENT:  COMMIT"), tmp_path)
+    assert [line["steps"][-1]["sql"] for line in replayed(tmp_path)] == ["ROLLBACK", "TABLE b"]
+
+
+def test_names_that_only_resemble_the_servers_are_the_applications():
+    ours = ['SELECT * FROM "pg_search_documents"', "SELECT current_balance(42)"]
+    theirs = ["SELECT * FROM pg_catalog.pg_type", "SELECT current_schema()"]
+    kinds = [shapes.of(sql).kind for sql in (*ours, *theirs)]
+    assert kinds == [shapes.QUERY] * 2 + [shapes.MONITORING] * 2
+
+
+@pytest.mark.parametrize("row", ["(1, CURRENT_TIMESTAMP)", "(now(), 2.5::numeric(10,2))"])
+@pytest.mark.parametrize("sql", ["INSERT INTO a VALUES {}", "DELETE FROM a WHERE (m, n) IN ({})"])
+def test_rows_with_functions_and_casts_are_one_query_at_any_length(sql, row):
+    found = [shapes.with_values(sql.format(", ".join([row] * n)), []) for n in (2, 3)]
+    assert [each[:2] for each in found] == [
+        (sql.format("$1"), [", ".join([row] * n)]) for n in (2, 3)
+    ]

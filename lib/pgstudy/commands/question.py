@@ -12,11 +12,11 @@ import yaml
 from pgstudy.errors import InputError
 from pgstudy.parameters.declaration import MAX_LIST
 from pgstudy.parameters.files import MAX_FILE_BYTES, MAX_VALUES
-from pgstudy.postgres import lexer
+from pgstudy.postgres import configuration, lexer
 from pgstudy.progress import say
 from pgstudy.statements import groups, sources
-from pgstudy.statements.groups import RARE, Database, Group
-from pgstudy.statements.transactions import NO_VALUES, Transaction
+from pgstudy.statements.groups import RARE, SLOW, Database, Group
+from pgstudy.statements.transactions import NO_VALUES, Transaction, lacking_values
 from pgstudy.words import counted, listed
 
 # Without --top: this many, and more until that share of the time is covered, up to the most.
@@ -24,6 +24,10 @@ USUAL_TOP, ENOUGH_SHARE, MOST_TOP = 30, 0.99, 200
 HOW_TO_LOG = (
     "Set log_min_duration_statement = 0 and lc_messages = 'C' on the server, or export "
     "pg_stat_statements as CSV whose first row has the names of its columns."
+)
+NO_SESSIONS = (
+    "No user was found in the log's lines, so all is replayed as a superuser, past row security. "
+    "If log_line_prefix has %p, %u and %d, give the server's configuration with --settings."
 )
 HEADING = """\
 # The file under `replay` has a sample of these queries' transactions, as they were logged.
@@ -48,24 +52,33 @@ def write(
         raise InputError(
             "Name a server's log or an export of pg_stat_statements, and a --top of 1 or more."
         )
-    ran = _in_one_database(files, database, setup)
+    prefix = configuration.all_in(settings).get("log_line_prefix", "") if settings else ""
+    ran = _in_one_database(sources.read(files, prefix), database, setup)
     kept, samples, lacking = _chosen(ran, top)
     queries = _fitting({n: groups.as_query(group, samples[n]) for n, group in kept.items()}, ran)
     _say_what_is_left_out(ran)
     if not ran.groups:
         raise InputError(f"There is no query in that. {HOW_TO_LOG}")
     records = list(groups.as_records({name: samples[name] for name in queries}, kept))
+    if records and not any(record["role"] for record in records):
+        say(NO_SESSIONS)
+    to_fill_in = {
+        _name(number, group): group for number, group in enumerate(lacking, len(kept) + 1)
+    }
+    for name, group in to_fill_in.items():
+        ran.leave_out(NO_VALUES, -group.milliseconds)
+        ran.leave_out(lacking_values(name), group.milliseconds)
     question = {
         "title": f"Will this application be slower on PostgreSQL {versions[-1]}?",
         "arms": {version: {"version": version} for version in versions},
         "setup": [os.path.relpath(path, out.parent) for path in setup],
         **({"settings": os.path.relpath(settings, out.parent)} if settings else {}),
         **({"replay": replay.name} if records else {}),
-        "left_out": {why: round(ms, 3) for why, ms in ran.left_out.items()},
+        "left_out": {why: round(ms, 3) for why, ms in ran.left_out.items() if ms >= 0.001},
         "queries": queries,
     }
     text = (HEADING if records else "") + _as_yaml(question).replace("queries: {}", "queries:")
-    _write_privately(out, text + _as_comments(lacking, len(kept) + 1, len(text.encode())))
+    _write_privately(out, text + _as_comments(to_fill_in, len(text.encode())))
     if records:
         _write_privately(replay, "".join(f"{json.dumps(record)}\n" for record in records))
     if lacking:
@@ -80,8 +93,10 @@ def _write_privately(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def _in_one_database(files: Sequence[str], wanted: str, setup: Sequence[Path]) -> Database:
-    if not (databases := sources.read(files)):
+def _in_one_database(
+    databases: dict[str, Database], wanted: str, setup: Sequence[Path]
+) -> Database:
+    if not databases:
         return Database()
     name = sources.chosen(databases, wanted, setup)
     if others := [other for other in databases if other not in (name, "")]:
@@ -113,6 +128,7 @@ def _chosen(
 
 def _name(number: int, group: Group) -> str:
     more = f" and {len(group.texts) - 1} more" if group.texts[1:] else ""
+    more += f" {SLOW}" if group.is_slow_part else ""
     return f"q{number} {lexer.first_word(group.texts[0]).lower()} {group.table}".strip() + more
 
 
@@ -145,12 +161,12 @@ def _fitting(queries: dict[str, Any], ran: Database) -> dict[str, Any]:
     return queries
 
 
-def _as_comments(lacking: Sequence[Group], first_number: int, used_bytes: int) -> str:
+def _as_comments(lacking: dict[str, Group], used_bytes: int) -> str:
     text = ""
-    for number, group in enumerate(lacking, first_number):
+    for name, group in lacking.items():
         entry = groups.as_query(group, [])
         entry["values"] = [["?"] * lexer.parameter_count(entry["sql"])]
-        comment = re.sub(r"(?m)^(?=.)", "  # ", _as_yaml({_name(number, group): entry}))
+        comment = re.sub(r"(?m)^(?=.)", "  # ", _as_yaml({name: entry}))
         if used_bytes + len(f"{text}{comment}".encode()) < MAX_FILE_BYTES:
             text += comment
     return text

@@ -111,7 +111,9 @@ class Workspace:
     @contextmanager
     def fresh_copy(self, fixture: Fixture, build: Build) -> Iterator[WorkingCopy]:
         """A copy whose data directory equals the fixture."""
-        source = CachedFixture(fixture, build, self._loader_for(build))
+        source = CachedFixture(
+            fixture, build, None if fixture.own_load else self._loader_for(build)
+        )
         copies = self._copies.setdefault(source.folder, [])
 
         def follow_recipe(fixture: Fixture, cluster: Cluster) -> None:

@@ -26,15 +26,19 @@ MEMORY_SHARE = 0.25
 
 
 def read(path: Path) -> dict[str, str]:
+    """The settings that another server can take over."""
+    found = all_in(path)
+    return {n: value for n, value in found.items() if not (n in RESERVED or _OF_THE_HOST.match(n))}
+
+
+def all_in(path: Path) -> dict[str, str]:
     """A postgresql.conf with its includes and postgresql.auto.conf, or pg_settings as CSV."""
     lines = _lines_of(path)
     heading = next((line for line in lines if line.strip()), "").lower()
     if {"name", "setting"} <= set(re.split(r'[",;\t ]+', heading)) and heading[0] != "#":
-        found = dict(_of_export(lines, max(",;\t", key=heading.count)))
-    else:
-        altered = path.with_name("postgresql.auto.conf")
-        found = dict([*_of_file(path, 0), *(_of_file(altered, 0) if altered.is_file() else ())])
-    return {n: value for n, value in found.items() if not (n in RESERVED or _OF_THE_HOST.match(n))}
+        return dict(_of_export(lines, max(",;\t", key=heading.count)))
+    altered = path.with_name("postgresql.auto.conf")
+    return dict([*_of_file(path, 0), *(_of_file(altered, 0) if altered.is_file() else ())])
 
 
 def _lines_of(path: Path) -> list[str]:

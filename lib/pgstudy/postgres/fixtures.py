@@ -32,7 +32,8 @@ class Fixture:
     breaks the promise costs a rebuild, and spoils no other trial.
 
     With a `base`, the recipe starts from that fixture's state, on a server as durable as a trial's.
-    Only with `network` can its servers reach other hosts.
+    Only with `network` can its servers reach other hosts. Builds from source with one data format
+    share the first one's load, unless each is to make its `own_load`.
     """
 
     recipe: Callable[[Any], object] | None = None
@@ -43,6 +44,7 @@ class Fixture:
     read_only: bool = False
     base: "Fixture | None" = None
     network: bool = False
+    own_load: bool = False
 
 
 # Runs a fixture's recipe on a cluster that is up.

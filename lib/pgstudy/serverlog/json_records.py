@@ -161,6 +161,7 @@ def _messages(value: Any, time: str) -> Iterator[_Record]:
     if severity := value.get("error_severity"):
         message = Message(time, str(severity), text.replace("\r\n", "\n"))
         message.detail, message.context = (str(value.get(k) or "") for k in ("detail", "context"))
+        message.statement = str(value.get("statement") or value.get("query") or "")
         message.fields = {
             name: next((str(value[key]) for key in keys if value.get(key)), "")
             for name, keys in _FIELD_KEYS.items()

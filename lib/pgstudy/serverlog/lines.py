@@ -14,14 +14,15 @@ SEVERITY = re.compile(
     r"|LOCATION): +(?:[0-9A-Z]{5}: )?"
 )
 # The severities of lines that add to a message, each with the field that it fills, if any.
-_PARTS = {"DETAIL": "detail", "CONTEXT": "context"}
-_PARTS |= dict.fromkeys(["HINT", "STATEMENT", "QUERY", "LOCATION"], "")
+_PARTS = {"DETAIL": "detail", "CONTEXT": "context", "STATEMENT": "statement"}
+_PARTS |= dict.fromkeys(["HINT", "QUERY", "LOCATION"], "")
 _CSV_START = re.compile(r"\d{4}-\d\d-\d\d [^,]*,.*?,[0-9a-f]+\.[0-9a-f]+,\d+,.*?,[A-Z]+,\w{5},")
 # After a frame, a message's later lines have a tab, syslog's escape for it, or a chunk number.
 _FRAME_END = re.compile(
     r" \t|#011|\[\d+-(?!1\])\d+\] |\[(?<=\]: \[)(?:[2-9]|[1-9]\d)\] (?= *[a-z]| {5})|\| {5}"
 )
 _NEW_LINE = re.compile(r"\t|#011| {5,8}")
+_ESCAPED_LINE_END = re.compile(r"(?:#015)?#012#011")
 _CHUNK = re.compile(r"(?:\[\d+-|\]: \[)(\d+)\] ")
 _UNSTEADY = re.compile(rf"(?:{ISO_TIME}|{SYSLOG_TIME})\S*|(?<=\d-)\d+\]|(?<=\]: )\[\d\d?\]|\s")
 _ANOTHER_PROGRAM = re.compile(rf"(?:<\d+>\d? ?)?(?:{ISO_TIME}|{SYSLOG_TIME})")
@@ -120,7 +121,7 @@ class Assembler:
             self._begin(Message(opening[0], "", line[opening.end() :]))
         elif severity:
             # syslog may have kept a message whole, with escapes for its line ends.
-            text = line[severity.end() :].replace("#015", "").replace("#012#011", "\n")
+            text = _ESCAPED_LINE_END.sub("\n", line[severity.end() :].removesuffix("#015"))
             if severity[1] in _PARTS:
                 self._add_part(line[: severity.start()], severity[1], text)
             else:
@@ -162,9 +163,9 @@ class Assembler:
         if not self._csv_record:
             return
         record, self._csv_record = "\n".join(self._csv_record), []
-        row = next(csv.reader([record])) + [""] * 19
+        row = next(csv.reader([record])) + [""] * 20
         message = Message(row[0], row[11], row[13])
-        message.detail, message.context = row[14], row[18]
+        message.detail, message.context, message.statement = row[14], row[18], row[19]
         message.fields = {"user": row[1], "database": row[2], "process": row[3]}
         message.is_cut = record.count('"') % 2 == 1
         self._waiting.append(message)

@@ -12,7 +12,14 @@ _EPOCH_TIME = re.compile(r"\b(1\d{9})\.?(\d{3})(?:\d{3})?\b")
 _PROCESS = re.compile(
     r"\[(?:postgres\.)?(\d+)(?:\]|-\d+\] (?!\[))|\b(?:pid|process)=(\d+)| postgres (\d+) "
 )
-_USER_AT_DATABASE = re.compile(r"(?<![^ :(\[\]])([\w.$-]+)@([\w.$-]+)")
+# A bare number after the time zone, or a session's id.
+_BARE_PROCESS = re.compile(r":\d\d[.\d]* [A-Z+-][\w+-]* (\d+) |\b([0-9a-f]{8}\.[0-9a-f]+)\b")
+# A user's name may be a mail address.
+_USER_AT_DATABASE = re.compile(r"(?<![^ :(\[\]])([\w.$@-]+)@([\w.$-]+)")
+_ESCAPE = re.compile(r"%-?\d*(.)")
+_FIELD_OF_ESCAPE = {"p": "process", "u": "user", "d": "database"}
+_FORM_OF_ESCAPE = {"p": r"\d+", "%": "%", "q": "", "u": r"[^\s:,|]*", "d": r"\S*?"}
+_FORM_OF_ESCAPE |= dict.fromkeys("mts", r"\d{4}-\d\d-\d\d \S+ [\w+-]+")
 _NAMED = {
     "user": re.compile(r"\b(?:user|usr|u)=([^,\s\]]*)"),
     "database": re.compile(r"\b(?:database|dbname|db|d)=([^,\s\]]*)"),
@@ -23,13 +30,14 @@ class Message:
     """`prefix` is all before the severity, which is empty if the message came without one.
 
     `fields` are those of csvlog and JSON. A message `is_cut` if a part of it is known to be lost.
+    An error's `statement` is the one that failed.
     """
 
-    __slots__ = ("context", "detail", "fields", "is_cut", "prefix", "severity", "text")
+    __slots__ = ("context", "detail", "fields", "is_cut", "prefix", "severity", "statement", "text")
 
     def __init__(self, prefix: str, severity: str, text: str) -> None:
         self.prefix, self.severity, self.text = prefix, severity, text
-        self.detail = self.context = ""
+        self.detail = self.context = self.statement = ""
         self.fields: Mapping[str, str] | None = None
         self.is_cut = False
 
@@ -62,8 +70,21 @@ class Message:
 
 
 def process_in(prefix: str) -> str:
-    found = _PROCESS.search(prefix)
+    found = _PROCESS.search(prefix) or _BARE_PROCESS.search(prefix)
     return found[found.lastindex or 0] if found else ""
+
+
+def pattern_of(log_line_prefix: str) -> re.Pattern[str] | None:
+    """With the groups `process`, `user` and `database`. None unless the setting has all three."""
+    parts, wanted = _ESCAPE.split(log_line_prefix.strip()), dict(_FIELD_OF_ESCAPE)
+    for place, part in enumerate(parts):
+        if not place % 2:
+            parts[place] = re.escape(part)
+        elif name := wanted.pop(part, None):
+            parts[place] = f" *?(?P<{name}>{_FORM_OF_ESCAPE[part]}) *?"  # it may be padded
+        else:
+            parts[place] = _FORM_OF_ESCAPE.get(part, ".*?")
+    return None if wanted else re.compile("".join(parts) + " *$")
 
 
 def time_in(prefix: str) -> str | None:

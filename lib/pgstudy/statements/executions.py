@@ -12,6 +12,7 @@ _STATEMENT = re.compile(
     re.DOTALL,
 )
 _PARAMETER = re.compile(r"\$\d+ = (NULL|'(?:[^']|'')*')")
+_COMMIT = re.compile(r"(?i)\s*(COMMIT|END)( WORK| TRANSACTION)?[\s;]*$")
 UNNAMED = "<unnamed>"
 FETCH = "execute fetch from"
 _FOLLOWING = {("parse", "bind"), ("parse", "execute"), ("bind", "execute"), ("execute", FETCH)}
@@ -30,15 +31,14 @@ class Execution:
     message: Message
     # The last message that it had: statement, parse, bind or execute.
     stage: str
+    # That message's place in the log.
+    number: int
     awaits_duration: bool = False
 
     @property
-    def values(self) -> list[str | None] | None:
-        """None if log_parameter_max_length has cut one, which it marks with three dots."""
+    def values(self) -> list[str | None]:
         detail = self.message.detail
         given = _PARAMETER.findall(detail) if detail[:11].lower() == "parameters:" else []
-        if any(text.endswith("...'") for text in given):
-            return None
         return [None if text == "NULL" else text[1:-1].replace("''", "'") for text in given]
 
 
@@ -47,10 +47,14 @@ def of_messages(messages: Iterable[Message]) -> Iterator[Execution]:
     held: dict[str, Execution] = {}
     # With log_statement, the durations of a parse and a bind come bare, before their statement.
     unclaimed: dict[str, float] = {}
-    for message in messages:
-        failed = held.get(message.process) if message.severity == "ERROR" else None
-        if failed and (failed.awaits_duration or failed.stage in ("parse", "bind")):
-            del held[message.process]  # it never ran to its end
+    for number, message in enumerate(messages):
+        if message.severity == "ERROR":
+            last = held.pop(message.process, None)
+            if last and (last.awaits_duration or last.stage in ("parse", "bind")):
+                last = None  # it never ran to its end
+            yield from filter(None, [last])
+            if _COMMIT.match(message.statement):  # which has rolled its transaction back
+                yield Execution(message.process, "ROLLBACK", 0, "", message, "statement", number)
         if message.severity not in ("LOG", "") or not (text := message.text.rstrip()):
             continue
         if not (found := _STATEMENT.fullmatch(text)):
@@ -66,13 +70,15 @@ def of_messages(messages: Iterable[Message]) -> Iterator[Execution]:
             earlier.milliseconds += milliseconds
             earlier.awaits_duration = not duration
             if stage in ("bind", "execute"):
-                earlier.stage, earlier.message = stage, message
+                earlier.stage, earlier.message, earlier.number = stage, message, number
         else:
             if earlier:
                 yield held.pop(process)
             milliseconds += unclaimed.pop(process, 0) if unclaimed else 0
             name = "" if name == UNNAMED else name
-            execution = Execution(process, sql, milliseconds, name, message, stage, not duration)
+            execution = Execution(
+                process, sql, milliseconds, name, message, stage, number, not duration
+            )
             if stage == "statement" and duration:
                 yield execution
             else:

@@ -17,6 +17,9 @@ MOST_IN_A_ROW, MOST_MS_IN_A_ROW, MOST_STEPS_IN_A_ROW = 2000, 10_000, 10_000
 # From the rest, each group gets up to this many at random, and no more than fit in that time.
 MOST_SAMPLED, MOST_SAMPLED_MS = 20, 1000
 MOST_GROUPS = 5000
+# A later execution that takes this long, and that many times the usual, counts as a slow one.
+SLOW_FROM_MS, SLOW_FACTOR = 10, 10
+SLOW = "when slow"
 RARE = "statements that take little of the time"
 
 
@@ -30,6 +33,9 @@ class Group:
     first: list[Transaction] = field(default_factory=list)
     later: list[Transaction] = field(default_factory=list)
     row: list[str | None] | None = None
+    # Its slow executions, which a small sample would miss. They may become a query of their own.
+    slow: "Group | None" = None
+    is_slow_part: bool = False
 
     @property
     def table(self) -> str:
@@ -38,21 +44,72 @@ class Group:
         return next((found[1] for text in self.texts if (found := re.search(named, text))), "")
 
     def sample(self) -> list[Transaction]:
-        """Those that can be replayed, in the log's order."""
-        chosen = list(filter(has_its_values, self.first))
-        for transaction in filter(has_its_values, self.later):
+        """In the log's order."""
+        chosen = list(self.first)
+        for transaction in self.later:
             if len(chosen) >= MOST_SAMPLED or sum(t.milliseconds for t in chosen) > MOST_SAMPLED_MS:
                 break
             chosen.append(transaction)
         return sorted(chosen, key=lambda transaction: transaction.place)
 
+    def offer(self, transaction: Transaction, chance: random.Random) -> None:
+        """`later` is shuffled as it fills, so that any first few of it are a fair sample too."""
+        place = chance.randrange(int(self.calls) - len(self.first))
+        if len(self.later) < MOST_SAMPLED:
+            self.later.insert(place, transaction)
+        elif place < MOST_SAMPLED:
+            self.later[place] = transaction
 
-def has_its_values(transaction: Transaction) -> bool:
-    return all(
-        (values := step.execution.values) is not None
-        and len(values) == lexer.parameter_count(step.execution.sql)
-        for step in transaction.steps
-    )
+    def note_if_slow(self, transaction: Transaction, chance: random.Random) -> None:
+        slow, milliseconds = self.slow or Group(self.texts), transaction.milliseconds
+        others, their_ms = self.calls - slow.calls - 1, self.milliseconds - slow.milliseconds
+        if others >= MOST_SAMPLED and milliseconds * others > SLOW_FACTOR * (
+            their_ms - milliseconds
+        ):
+            self.slow = slow
+            slow.calls += 1
+            slow.milliseconds += milliseconds
+            slow.offer(transaction, chance)
+
+    def split_off_slow(self) -> "Group | None":
+        """If its slow executions hold most of its time."""
+        if not (slow := self.slow) or slow.milliseconds < self.milliseconds / 2:
+            return None
+        self.calls -= slow.calls
+        self.milliseconds -= slow.milliseconds
+        limit_ms = max(SLOW_FROM_MS, SLOW_FACTOR * self.milliseconds / self.calls)
+        self.later = [each for each in self.later if each.milliseconds < limit_ms]
+        slow.is_slow_part = True
+        return slow
+
+    def drop_those_without_values(self, cut_from_bytes: int) -> float:
+        """Returns the milliseconds that they stand for, if others remain to stand for the group."""
+        sampled = [*self.first, *self.later]
+        self.first, self.later = (
+            [each for each in part if _has_its_values(each, cut_from_bytes)]
+            for part in (self.first, self.later)
+        )
+        kept = [*self.first, *self.later]
+        kept_ms, sampled_ms = (sum(t.milliseconds for t in part) for part in (kept, sampled))
+        if not kept_ms:
+            return 0
+        lost_ms = self.milliseconds * (1 - kept_ms / sampled_ms)
+        self.calls *= len(kept) / len(sampled)
+        self.milliseconds -= lost_ms
+        return lost_ms
+
+
+def _has_its_values(transaction: Transaction, cut_from_bytes: int) -> bool:
+    for step in transaction.steps:
+        if "$" not in step.execution.sql:
+            continue
+        values = step.execution.values
+        dotted = [value for value in values if value and value.endswith("...")]
+        if len(values) != lexer.parameter_count(step.execution.sql) or any(
+            len(value.encode()) >= cut_from_bytes for value in dotted
+        ):
+            return False
+    return True
 
 
 class Database:
@@ -65,6 +122,7 @@ class Database:
         self._count = self._steps = 0
         self._milliseconds = 0.0
         self._is_at_the_beginning = True
+        self._end_of_the_beginning = 0, 0
 
     @property
     def milliseconds(self) -> float:
@@ -90,6 +148,7 @@ class Database:
         group = self.count(transaction.texts, 1, transaction.milliseconds)
         if self._is_at_the_beginning:
             group.first.append(transaction)
+            self._end_of_the_beginning = max(self._end_of_the_beginning, transaction.place)
             self._count += 1
             self._steps += len(transaction.steps)
             self._milliseconds += transaction.milliseconds
@@ -98,13 +157,27 @@ class Database:
                 and self._steps < MOST_STEPS_IN_A_ROW
                 and self._milliseconds < MOST_MS_IN_A_ROW
             )
-        elif len(group.first) < MOST_SAMPLED:
-            # Shuffled as it fills, so that any first few of them are a fair sample too.
-            place = self._chance.randrange(int(group.calls) - len(group.first))
-            if len(group.later) < MOST_SAMPLED:
-                group.later.insert(place, transaction)
-            elif place < MOST_SAMPLED:
-                group.later[place] = transaction
+        elif transaction.place < self._end_of_the_beginning:  # it was known only now to be whole
+            group.first.append(transaction)
+        else:
+            if transaction.milliseconds > SLOW_FROM_MS:
+                group.note_if_slow(transaction, self._chance)
+            if len(group.first) < MOST_SAMPLED:
+                group.offer(transaction, self._chance)
+
+    def settle(self) -> None:
+        """Once all is read: set slow executions apart, and drop what can't be replayed."""
+        for texts, group in list(self.groups.items()):
+            if slow := group.split_off_slow():
+                self.groups[*texts, SLOW] = slow
+        sampled = (t for group in self.groups.values() for t in (*group.first, *group.later))
+        values = (value for t in sampled for step in t.steps for value in step.execution.values)
+        # log_parameter_max_length cuts at a whole character, and adds three dots. So a value that
+        # is shorter than others had its dots all along.
+        cut_from_bytes = max((len(value.encode()) for value in values if value), default=0) - 3
+        for group in self.groups.values():
+            if lost_ms := group.drop_those_without_values(cut_from_bytes):
+                self.leave_out(shapes.CUT, lost_ms)
 
 
 def as_query(group: Group, sample: list[Transaction]) -> dict[str, Any]:
@@ -119,7 +192,7 @@ def as_query(group: Group, sample: list[Transaction]) -> dict[str, Any]:
         steps[n]
         for n in sorted(random.Random(0).sample(range(len(steps)), min(len(steps), MOST_SAMPLED)))
     ]
-    filled = [shapes.with_values(s.execution.sql, s.execution.values or []) for s in steps]
+    filled = [shapes.with_values(s.execution.sql, s.execution.values) for s in steps]
     if any(is_inline for _, _, is_inline in filled):
         entry["inline"] = True
     elif any(step.execution.name for step in steps):

@@ -22,18 +22,31 @@ _KINDS = {
     **dict.fromkeys(["SAVEPOINT", "RELEASE", "LOCK", "NOTIFY", "UNLISTEN"], HELPER),
     **{"DECLARE": CURSOR, "PREPARE": PREPARE, "EXECUTE": EXECUTE, "SHOW": MONITORING},
 }
+# How the names of catalogs, views and their functions begin. An application's may have pg_ too.
+_CATALOGS = (
+    "aggregate|aios|am|attr|auth|available|backend|buffercache|cast|catalog|class|collation|config|"
+    "constraint|control|conversion|current|cursors|database|db_role|default_acl|depend|description|"
+    "enum|event_trigger|extension|file_settings|foreign|get_|group|hba|ident|index|inherits|init_|"
+    "is_|language|largeobject|last_|locks|ls_|matviews|namespace|op|parameter_acl|partition|polic|"
+    "prepared|proc|publication|range|replication|rewrite|roles|rules|seclabel|sequence|settings|"
+    "sh|stat|subscription|tables|timezone|transform|trigger|ts_|type|user|views|wait_"
+)
 _ABOUT_THE_SERVER = re.compile(
-    r'\b(FROM|JOIN) "?(pg_|information_schema\b)'
-    r"|^SELECT (pg_catalog\.)?"
-    r"(version|current_\w+|pg_(?!sleep|notify|(try_)?advisory_xact|advisory_unlock_all)\w+)"
+    rf'\b(FROM|JOIN) "?(pg_({_CATALOGS})|information_schema\b)'
+    r"|^SELECT (pg_catalog\.)?(version|current_(schemas?|database|setting|query)"
+    r"|pg_(?!sleep|notify|(try_)?advisory_xact|advisory_unlock_all)\w+)"
     r"\([^()]*\)( AS \w+)?$",
     re.IGNORECASE,
 )
-_ITEM = r"-?(?:\$\d+|NULL|DEFAULT|true|false)(?:::[\w ]+(?:\[\])?)?"
+_ARGUMENTS = r"\((?:\$\d+(?:, ?\$\d+)*)?\)"
+_CAST = rf"(?:::[\w ]++(?:{_ARGUMENTS})?(?:\[\])?)?"
+_ITEM = rf"-?(?:\$\d+|NULL|DEFAULT|true|false){_CAST}"
 _ITEMS = rf" ?{_ITEM}(?: ?, ?{_ITEM})* ?"
+_FIELD = rf"(?:{_ITEM}|(?:\w+{_ARGUMENTS}|CURRENT_\w+|LOCALTIME\w*){_CAST})"
+_ROW = rf"\( ?{_FIELD}(?: ?, ?{_FIELD})* ?\)"
 _LIST = re.compile(
     rf"(?<=\bIN\(){_ITEMS}(?=\))|(?<=\bIN \(){_ITEMS}(?=\))|(?<=\bARRAY\[){_ITEMS}(?=\])"
-    rf"|(?<=\bVALUES )\({_ITEMS}\)(?: ?, ?\({_ITEMS}\))+",
+    rf"|(?<=\bVALUES ){_ROW}(?: ?, ?{_ROW})+|(?<=\bIN \(){_ROW}(?: ?, ?{_ROW})*(?=\))",
     re.IGNORECASE,
 )
 # A quick way to drop what varies between executions. The lexer would take twenty times as long.

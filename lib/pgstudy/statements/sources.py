@@ -13,7 +13,7 @@ from pgstudy.errors import InputError, suggest
 from pgstudy.postgres import lexer, setup_files
 from pgstudy.serverlog import files
 from pgstudy.serverlog.lines import SEVERITY
-from pgstudy.serverlog.message import Message
+from pgstudy.serverlog.message import Message, pattern_of
 from pgstudy.serverlog.reader import Log
 from pgstudy.statements import executions, shapes, transactions
 from pgstudy.statements.groups import Database
@@ -24,9 +24,10 @@ DUMP_HEAD_BYTES = 4 << 20
 _SQUASHED = re.compile(r" ?/\*, \.\.\. \*/")
 
 
-def read(sources: Sequence[str]) -> dict[str, Database]:
+def read(sources: Sequence[str], log_line_prefix: str = "") -> dict[str, Database]:
     """By the database's name, which is empty where a log doesn't say it."""
     found: dict[str, Database] = defaultdict(Database)
+    prefix = pattern_of(log_line_prefix)
 
     def messages() -> Iterator[Message]:
         with progress.count("Reading", "messages") as shown:
@@ -37,6 +38,8 @@ def read(sources: Sequence[str]) -> dict[str, Database]:
                         continue
                     number = 0
                     for number, message in enumerate(log.messages(), start=1):
+                        if prefix and (named := prefix.search(message.prefix)):
+                            message.fields = message.fields or named.groupdict()
                         yield message
                         if not number % PROGRESS_EVERY:
                             shown.update(PROGRESS_EVERY)
@@ -47,6 +50,8 @@ def read(sources: Sequence[str]) -> dict[str, Database]:
         found[transaction.database].add(transaction)
     for (name, why), milliseconds in sessions.left_out.items():
         found[name].leave_out(why, milliseconds)
+    for database in found.values():
+        database.settle()
     return found
 
 

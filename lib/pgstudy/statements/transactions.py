@@ -38,7 +38,7 @@ class Transaction:
     database: str
     role: str
     settings: tuple[Execution, ...]
-    place: int = 0
+    place: tuple[int, int] = (0, 0)
     steps: list[Step] = field(default_factory=list)
     milliseconds: float = 0
     has_written: bool = False
@@ -68,7 +68,7 @@ class Sessions:
     def __init__(self) -> None:
         self.left_out: dict[tuple[str, str], float] = defaultdict(float)
         self._sessions: dict[str, _Session] = {}
-        self._place = 0
+        self._steps_seen = 0
 
     def transactions(self, executions: Iterable[Execution]) -> Iterator[Transaction]:
         for execution in executions:
@@ -152,11 +152,9 @@ class Sessions:
         transaction.milliseconds += step.execution.milliseconds
         # Its first write fixes its turn, so that sequences give the keys that they gave then.
         if not (transaction.has_written or step.shape.kind == shapes.FETCH):
-            self._place += 1
-            transaction.place, transaction.has_written = (
-                self._place,
-                step.shape.kind == shapes.WRITE,
-            )
+            self._steps_seen += 1  # for statements that were sent together
+            transaction.place = step.execution.number, self._steps_seen
+            transaction.has_written = step.shape.kind == shapes.WRITE
 
     def _finish(self, session: _Session, transaction: Transaction) -> Iterable[Transaction]:
         held = ""
@@ -174,6 +172,11 @@ class Sessions:
             return (transaction,)
         earlier, session.holding[held] = session.holding.get(held), transaction
         return [earlier] if earlier else ()
+
+
+def lacking_values(query: str) -> str:
+    """Why a query that is a comment in the parameter file was left out, until it is filled in."""
+    return f"{query}, whose parameters have no values there"
 
 
 def _parts_of(execution: Execution, *, is_in_transaction: bool) -> list[Execution]:
@@ -211,7 +214,7 @@ def _is_rolled_back(transaction: Transaction) -> bool:
 
 
 def _note_setting(session: _Session, execution: Execution) -> None:
-    sql = lexer.with_values(lexer.without_comments(execution.sql), execution.values or [])
+    sql = lexer.with_values(lexer.without_comments(execution.sql), execution.values)
     if not (found := _SETTING.match(sql)):
         return
     name, verb = (found[2] or found[3] or "").lower(), (found[1] or "SELECT").upper()

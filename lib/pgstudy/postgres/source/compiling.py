@@ -33,6 +33,7 @@ MOST_TREES = 4
 _DATA_FORMAT = (
     "share/postgres.bki",
     "share/*.sql",
+    "share/extension/*",
     "include/server/catalog/catversion.h",
     "include/server/catalog/pg_control.h",
     "include/server/access/xlog_internal.h",

@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,22 +128,32 @@ class Tree:
         self._git("read-tree", commit.id)
 
     def take_working_files(self) -> None:
-        """With the edits and the new files, but for those that .gitignore names."""
+        """With the edits and the new files, but for those that git ignores."""
         folder = self._source.folder
+        if self._source.has_history:
+            ignored = folder / self._source.git("rev-parse", "--git-path", "info/exclude")
+            if ignored.is_file():
+                (self._own / "info").mkdir(exist_ok=True)
+                shutil.copyfile(ignored, self._own / "info/exclude")
         self._git("update-index", "-q", "--refresh", GIT_WORK_TREE=folder)
         self._git("add", "--all", "--no-warn-embedded-repo", GIT_WORK_TREE=folder)
 
     def apply(self, patch: Path) -> None:
-        # As a mail program or an editor on Windows may have saved it.
-        text = patch.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-        (self._own / "patch").write_bytes(text.rstrip(b"\n") + b"\n\n")
-        try:
-            self._git("apply", "--cached", "--whitespace=nowarn", self._own / "patch")
-        except ProgramFailed as error:
-            why = "; ".join(re.findall(r"(?m)^error: (.*)", str(error))[:4])
-            raise InputError(
-                f"{patch.name} does not apply: {why}. Rebase it, or name the `ref` that it is for."
-            ) from None
+        """Also as an editor on Windows may have saved it, or as `git diff --no-prefix` has it."""
+        given, errors = patch.read_bytes().removeprefix(codecs.BOM_UTF8), []
+        has_prefixes = re.search(rb"(?m)^(---|\+\+\+|diff --git) \"?[ab]/", given)
+        strips = ["-p1"] if has_prefixes else ["-p0", "-p1"]
+        for text, strip in product([given.replace(b"\r\n", b"\n"), given], strips):
+            (self._own / "patch").write_bytes(text.rstrip(b"\n") + b"\n\n")
+            try:
+                self._git("apply", "--cached", "--whitespace=nowarn", strip, self._own / "patch")
+                return
+            except ProgramFailed as error:
+                errors.append(str(error))
+        why = "; ".join(re.findall(r"(?m)^error: (.*)", errors[0])[:4])
+        raise InputError(
+            f"{patch.name} does not apply: {why}. Rebase it, or name the `ref` that it is for."
+        )
 
     def file_id(self, path: str) -> str:
         """Empty if the tree has no such file."""

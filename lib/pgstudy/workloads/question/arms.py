@@ -119,6 +119,7 @@ class SharedSetup:
     configuration: Mapping[str, str] = field(default_factory=dict)
     # The label of a replay file, whose roles must be able to log in.
     replay: str = ""
+    own_loads: bool = False
 
     @property
     def size_mb(self) -> float:
@@ -195,6 +196,7 @@ def started(
             users=users,
         ),
         network="network" in arm.allow,
+        own_load=shared.own_loads,
         size_mb=shared.size_mb,
         settings={name: v for name, v in settings.items() if name.endswith(_NEEDED_TO_LOAD)},
     )

@@ -123,6 +123,9 @@ class Checks:
         heading = "These queries fail on every arm. Correct them or leave them out:"
         return "\n".join([heading, *lines]) if lines else ""
 
+    def runs(self, query: str, arm: str) -> bool:
+        return (arm, query) in self._tried and not self._tried[arm, query]["error"]
+
     def error(self, query: str, *arms: str) -> str:
         """Why it failed on the first of these arms where it did."""
         for arm in arms:
@@ -199,8 +202,9 @@ class Checks:
                 if old[name].default != new[name].default and old[name].value != new[name].value
             ]
             if changed:
-                found.append(f"Defaults that change from {baseline} to {arm}: {listed(changed)}.")
-        return found
+                ends = " to ".join(self.asked.arms[name].family for name in (baseline, arm))
+                found.append(f"Defaults that change from {ends}: {listed(changed)}.")
+        return list(dict.fromkeys(found))
 
     def _on_unsteady_plans(self) -> list[str]:
         unsteady = {

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pgstudy.analysis import units
+from pgstudy.statements.shapes import MONITORING
+from pgstudy.statements.transactions import lacking_values
 from pgstudy.workloads.question.outcome import Outcome
 
 # Machines differ, so a time is far from the logged one only past this factor. The log also lacks
@@ -11,6 +13,10 @@ from pgstudy.workloads.question.outcome import Outcome
 FAR_FACTOR, FAR_SECONDS, STEP_SECONDS = 5, 0.001, 0.0002
 # A backend's first execution fills its caches, which weighs on a query that was logged only rarely.
 FIRST_SECONDS = 0.005
+# A sample stands for a query if its mean, as logged, is at least this share of all executions'.
+LIKE_THE_WHOLE = 0.5
+# The gate needs this share of the time, not counting monitoring.
+ENOUGH_SHARE = 0.9
 
 
 class Gap(NamedTuple):
@@ -29,6 +35,9 @@ class Coverage:
         self._outcome, self._checks = outcome, outcome.checks
         self._arm = next(iter(outcome.question.arms))
         queries = self._checks.asked.queries
+        filled_in = set(map(lacking_values, queries))
+        left_out = {why: ms for why, ms in left_out.items() if why not in filled_in}
+        self._monitoring = left_out.get(MONITORING, 0)
         self.has_times = any(query.logged_ms for query in queries.values())
         # A log without durations has only its calls to go by.
         self._logged = {
@@ -49,6 +58,9 @@ class Coverage:
         elif why := checks.error(query, self._arm) or self._why_far(query):
             yield Gap(query, why, logged)
         else:
+            if (stood_for := self._share_stood_for(query)) < LIKE_THE_WHOLE:
+                yield Gap(query, "the sample lacks its slow executions", logged * (1 - stood_for))
+                logged *= stood_for
             failure = checks.fact(query, self._arm, "failure")
             failed, empty = (
                 checks.fact(query, self._arm, f"{kind}_share", 0) for kind in ("failed", "empty")
@@ -56,6 +68,13 @@ class Coverage:
             yield Gap(query, f"some of its executions fail with {failure}", logged * failed)
             subject = "it" if empty + failed > 0.999 else "one of its statements"
             yield Gap(query, f"{subject} matches no rows here", logged * empty)
+
+    def _share_stood_for(self, query: str) -> float:
+        asked = self._checks.asked.queries[query]
+        sampled_s = self._checks.fact(query, self._arm, "logged_s")
+        if not (sampled_s and asked.logged_ms and asked.calls):
+            return 1
+        return float(1000 * sampled_s * asked.calls / asked.logged_ms)
 
     def _why_far(self, query: str) -> str:
         checks, asked = self._checks, self._checks.asked.queries[query]
@@ -82,6 +101,12 @@ class Coverage:
             if self._whole
             else 0
         )
+
+    @property
+    def is_enough(self) -> bool:
+        """For the gate to pass."""
+        needed = ENOUGH_SHARE * (self._whole - self._monitoring)
+        return not self.not_rehearsed and self.share * self._whole >= needed
 
     @property
     def not_rehearsed(self) -> set[str]:

@@ -1,12 +1,13 @@
 """The steps of `compare` in one call each, for a notebook that asks one question after another."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from copy import copy
 from dataclasses import replace
 
 from pgstudy.analysis.comparisons import Comparison
 from pgstudy.analysis.results import Results
 from pgstudy.arms import compared
+from pgstudy.errors import InputError
 from pgstudy.measure.trial import Trial
 from pgstudy.postgres import jit_builds
 from pgstudy.server.sample import Sample
@@ -18,12 +19,19 @@ from pgstudy.workloads.question.question import Question
 from pgstudy.workloads.question.tryout_comparing import try_out
 
 
-def tried(study: Study, question: Question, name: str) -> Checks:
-    """Try every query on every arm. `name` begins the names of the experiments."""
+def tried(study: Study, question: Question, name: str, may_fail: Collection[str] = ()) -> Checks:
+    """Try every query on every arm. `name` begins the names of the experiments.
+
+    The study goes on if the set-up fails on an arm that `may_fail`.
+    """
 
     @study.measure(arm=question.arms, blocks=1, name=f"{name}: trying")
     def trying(trial: Trial, arm: str) -> None:
-        try_out(trial, question, arm)
+        try:
+            try_out(trial, question, arm)
+        except InputError:
+            if arm not in may_fail:
+                raise
 
     checks = Checks(question, trying)
     study.refuse(checks.hopeless)
@@ -93,14 +101,15 @@ def examined(study: Study, outcome: Outcome, pairs: Sequence[Comparison], name: 
     return examining
 
 
-def with_jit(study: Study, checks: Checks) -> Checks:
+def with_jit(study: Study, checks: Checks, name: str = "with JIT") -> Checks:
     """Where JIT would set arms apart and their release lacks it, try a build that has it."""
     question, better = checks.asked, {}
     lacking = {
-        question.arms[name].version
+        question.arms[arm].version
         for query in question.queries
         for pair in question.baselines.items()
-        for name in checks.lacking_jit(query, *pair)
+        for arm in checks.lacking_jit(query, *pair)
+        if arm not in question.origins  # no other build stands for one from source
     }
     for version in sorted(filter(None, lacking)):
         folder = study.measuring and jit_builds.bin_folder(study.builds[version]["release"])
@@ -112,4 +121,4 @@ def with_jit(study: Study, checks: Checks) -> Checks:
         n: replace(arm, version=better.get(arm.version, arm.version))
         for n, arm in question.arms.items()
     }
-    return tried(study, replace(question, arms=arms), "with JIT")
+    return tried(study, replace(question, arms=arms), name)

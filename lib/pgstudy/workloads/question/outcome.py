@@ -1,5 +1,6 @@
 """What came of timing a question: each query on each arm, against its baseline."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -244,8 +245,11 @@ class Outcome:
         """For a mail: the times, their ratio, and that of the instructions where it is known."""
         rows, several = [], len(self.question.baselines) > 1
         for each in self.comparisons:
-            row = {"query": each.label(several), "before": each.times[0], "after": each.times[1]}
-            row["ratio"] = each.fault or each.ratio.cell.text(interval=True).partition(";")[0]
+            # The notes on a value are in the sentences, and would break the table.
+            before, after = (t.cell.text(interval=False).partition(" (")[0] for t in each.times)
+            ratio = re.sub(r";.*", ")", each.ratio.cell.text(interval=True))
+            row = {"query": each.label(several), "before": before, "after": after}
+            row["ratio"] = each.fault or ratio
             counts = [side.instructions.get("total", 0) for side in sides.get(each.key, ())]
             if counts and all(counts):
                 row["instr."] = f"{counts[1] / counts[0]:.3f}×"
@@ -260,6 +264,10 @@ class Outcome:
         said = [f"Each of up to {counted(blocks, 'block')} starts new servers."]
         if any(origin["layout"] == "drawn" for origin in self.question.origins.values()):
             said.append("They are linked in a new random order each time, against layout effects.")
+        formats = [origin.get("data_format") for origin in self.question.origins.values()]
+        shared = self.question.shared
+        if shared.steps and not shared.own_loads and len(set(formats)) < len(formats):
+            said.append("They start from one load of the set-up, which the first build made.")
         said += [_METHODS[way] for way in WAYS if way in ways]
         if self.question.cache == "cold":
             said.append("Their files are evicted from the page cache first.")

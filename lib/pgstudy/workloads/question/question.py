@@ -56,8 +56,13 @@ class Question:
     has_deferred_triggers: bool = False
 
     @classmethod
-    def of(cls, study: Study, *, least_arms: int = 2, **instead: Any) -> "Question":
-        """From the study's parameters, which are named as in `compare`, or these `instead`."""
+    def of(
+        cls, study: Study, *, least_arms: int = 2, own_loads: bool = False, **instead: Any
+    ) -> "Question":
+        """From the study's parameters, which are named as in `compare`, or these `instead`.
+
+        With `own_loads`, builds from source don't share a load of the set-up.
+        """
         given = {"sweep": {}, "settings": {}, "replay": "", **study.parameters, **instead}
         crossed = arms.crossed(given["arms"], given["sweep"])
         if len(crossed) < least_arms:
@@ -80,6 +85,7 @@ class Question:
                 scale,
                 given["settings"],
                 given["replay"],
+                own_loads,
             ),
             given["cache"],
             given["timeout_s"],

@@ -11,7 +11,7 @@ from pgstudy.server.query import Query
 from pgstudy.workloads.pgbench_script import BUILT_IN
 from pgstudy.workloads.question.arms import Arm
 from pgstudy.workloads.question.question import FRESH, ROLLED_BACK, Question
-from pgstudy.workloads.question.workloads import ScriptWorkload, Workload
+from pgstudy.workloads.question.workloads import ScriptWorkload, SqlWorkload, Workload
 
 _FRAME = r"""#!/bin/sh
 # Usage: sh repeat.sh BIN... with the bin folder of a build for each of these arms:
@@ -71,6 +71,12 @@ def repeat_script(question: Question) -> str:
                 else:
                     setups.append(f"script {file}-{place} {shlex.quote(script)}")
                     options.append(f'-f "$work/{file}-{place}@{weight}"')
+            if (
+                scripts
+                and isinstance(workload, SqlWorkload)
+                and workload.form.get("values", ())[1:]
+            ):
+                timings.append(_comment(f"{label}: only the first row of its values"))
             line = f"    measure {label} {port} {' '.join(options)}"
             timings.append(line if scripts else _comment(f"{label}: its values were withheld"))
     return _FRAME.format(
@@ -98,6 +104,8 @@ def _setup(question: Question, arm: Arm, port: int) -> Iterator[str]:
     yield " ".join([f'start {port} "${{{port}}}"', *settings])
     if withheld := {*given, *arm.variables} - {*plain, *_shown(arm.variables)}:
         yield _comment(f"Withheld: {', '.join(sorted(withheld))}")
+    if arm.extensions:
+        yield _comment(f"Install and create its extensions here: {', '.join(arm.extensions)}")
     variables = [f"-v {shlex.quote(f'{n}={value}')}" for n, value in _shown(arm.variables).items()]
     yield from _steps([*question.shared.steps, *arm.setup], " ".join(["sql", *variables]))
     if scale := question.shared.scale:
@@ -130,7 +138,17 @@ def _for_pgbench(
     if isinstance(values := workload.form.get("values", ()), str):
         return {}, []
     sql = lexer.with_variables(workload.text_on(arm), _shown(arm.variables))
-    sql = Query(sql, values=values, inline=workload.form.get("inline", False)).as_plain_sql()
+    is_inline, is_prepared = (workload.form.get(key, False) for key in ("inline", "prepared"))
+    options = []
+    if is_inline or not (values or is_prepared):
+        sql = Query(sql, values=values, inline=is_inline).as_plain_sql()
+    else:
+        row = {f"v{number}": value for number, value in enumerate(next(iter(values), ()), start=1)}
+        places = [f":{name}" if value else lexer.as_literal(value) for name, value in row.items()]
+        sql = lexer.with_constants(sql, places)
+        options.append(f"-M {'prepared' if is_prepared else 'extended'}")
+        options += [f"-D {shlex.quote(f'{n}={value}')}" for n, value in row.items() if value]
     statements, way = lexer.statements(sql), question.way(workload.name)
     statements = ["BEGIN", *statements, "ROLLBACK"] if way == ROLLED_BACK else statements
-    return {"\n".join(f"{text}\n;" for text in statements): 1}, ["-t 1" if way == FRESH else "-T 2"]
+    options.append("-t 1" if way == FRESH else "-T 2")
+    return {"\n".join(f"{text}\n;" for text in statements): 1}, options

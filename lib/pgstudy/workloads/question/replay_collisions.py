@@ -18,6 +18,8 @@ UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION = "23505", "23503"
 MOST_KEYS_TRIED = 3
 _PARENT = """SELECT confrelid::regclass::text, relname FROM pg_constraint
     JOIN pg_class ON pg_class.oid = confrelid WHERE conrelid = %s::regclass AND conname = %s"""
+_PREDICATE = """SELECT coalesce(max(pg_get_expr(indpred, indrelid)), 'true') FROM pg_index
+    JOIN pg_class ON oid = indexrelid WHERE indrelid = %s::regclass AND relname = %s"""
 _SERIAL = """SELECT quote_ident(attname), sequence
     FROM (SELECT %s::text AS name) t, pg_attribute,
         pg_get_serial_sequence(name, attname) AS sequence
@@ -43,12 +45,12 @@ class Collisions:
         table = sql.Identifier(fields["schema"], fields["table"]).as_string(self._pg.connection)
         with suppress(StatementFailed):
             if failure.sqlstate == UNIQUE_VIOLATION:
-                return self._delete_row(table, fields["detail"])
+                return self._delete_row(table, fields["constraint"], fields["detail"])
             if failure.sqlstate == FOREIGN_KEY_VIOLATION:
                 return self._offer_logged_key(table, fields["constraint"])
         return False
 
-    def _delete_row(self, table: str, detail: str) -> bool:
+    def _delete_row(self, table: str, index: str, detail: str) -> bool:
         """With no cascade. The sequence gives its key again, so that other rows still find it."""
         pg = self._pg
         if not (key := re.fullmatch(r"(?s)Key \((.*?)\)=\((.*)\) already exists\.", detail)):
@@ -57,7 +59,8 @@ class Collisions:
         wanted = ", ".join(sql.Literal(value).as_string(pg.connection) for value in values)
         [(serial, sequence)] = pg.execute(_SERIAL, [table]) or [("NULL", None)]
         pg.execute("SET session_replication_role = replica")
-        gone = pg.execute(f"DELETE FROM {table} WHERE ({columns}) = ({wanted}) RETURNING {serial}")
+        where = f"({columns}) = ({wanted}) AND {pg.value(_PREDICATE, [table, index])}"
+        gone = pg.execute(f"DELETE FROM {table} WHERE {where} RETURNING {serial}")
         if gone and sequence and serial not in columns.split(", "):
             stood = pg.value(f"SELECT last_value FROM {sequence}")
             self._rewind(sequence, self._first_keys.get(sequence, gone[0][0]), str(stood))

@@ -18,13 +18,14 @@ from pgstudy.postgres.connections import Execution
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.session import Session
 from pgstudy.server.work import TimedOut
-from pgstudy.workloads.question.replay_collisions import Collisions
+from pgstudy.workloads.question.replay_collisions import UNIQUE_VIOLATION, Collisions
 from pgstudy.workloads.question.replay_file import Logged, Sent
 
 MOST_SESSIONS = 40
 MOST_COLLISIONS = 1000
 # What the server says when it can't tell a parameter's type.
 _UNTYPED = ("42725", "42P18", "42883", "42804", "42P08")
+_SETS = re.compile(r"(?i)\s*(SET (?!TRANSACTION)|SELECT (pg_catalog\.)?set_config)")
 _UNKNOWN, _TEXT = 0, 25
 _TYPES = {
     r"-?\d{1,9}": 23,
@@ -174,17 +175,33 @@ class Player:
         client = self.client(logged.role)
         with closing(Collisions(self.pg, logged)) as collisions:
             for _ in range(MOST_COLLISIONS):
+                steps: list[tuple[float, list[PGresult]]] = []
                 try:
                     client.get_ready(logged)
-                    steps = [
-                        (0, []) if before and before(client, sent) else client.send(sent)
-                        for sent in logged.steps
-                    ]
+                    for sent in logged.steps:
+                        has_run = before and before(client, sent)
+                        steps.append((0, []) if has_run else client.send(sent))
                     return Played(sum(seconds for seconds, _ in steps), [r for _, r in steps])
                 except StatementFailed as error:
                     failure = error
                 finally:
                     client.tidy_up(logged)
-                if not collisions.make_way(failure):
+                is_unnamed = failure.sqlstate == UNIQUE_VIOLATION and not failure.fields["detail"]
+                named = is_unnamed and self._as_superuser(client, logged, len(steps))
+                if not collisions.make_way(named or failure):
                     break
         raise failure
+
+    def _as_superuser(self, own: Client, logged: Logged, place: int) -> StatementFailed | None:
+        """How that step fails for a superuser. Under row security, an error names no key."""
+        path, client = own.session.value("SHOW search_path"), self.client("")
+        settings = [s for s in logged.steps[:place] if _SETS.match(lexer.without_comments(s.sql))]
+        try:
+            client.get_ready(logged)
+            with client.session.rolled_back():
+                client.session.execute("SELECT set_config('search_path', %s, true)", [path])
+                for sent in (*settings, Sent(sql="SET LOCAL ROLE NONE"), logged.steps[place]):
+                    client.send(sent.model_copy(update={"name": ""}))
+        except StatementFailed as error:
+            return error
+        return None

@@ -19,6 +19,8 @@ from pgstudy.workloads.question.tryout import MOST_CHECKED_ROWS, Tryout
 # Two passes show what varies by itself, and a third what follows the clock.
 MOST_PASSES = 3
 NOT_IN_THE_FILE = "no transaction of that name in the replay file"
+NO_ROLES = "The log names no user, so all ran as a superuser, past the tables' row security."
+_POLICIES = "SELECT 1 FROM pg_policy"
 
 
 class ReplayTryout(Tryout):
@@ -36,6 +38,8 @@ class ReplayTryout(Tryout):
                     player.play(logged, planner)
                 if planner and (name := logged.query) in self.queries:
                     self._keep_plan(name, self._question.public(planner.plan, name, self._arm.name))
+        if not any(logged.role for logged in transactions) and pg.execute(_POLICIES):
+            self.facts.append(("finding", NO_ROLES))
         for name in self.queries.keys() - last.keys():
             self.queries[name].error = NOT_IN_THE_FILE
 

@@ -107,8 +107,7 @@ class Tryout:
         self.facts += [("note", note) for note in notes]
         if pg.major >= 9.1:
             self.facts.append(("extensions", dict(pg.execute(_EXTENSIONS))))
-        if not self._arm.swept:
-            self.facts.append(("settings", {name: rest for name, *rest in pg.execute(_SETTINGS)}))
+        self.facts.append(("settings", {name: rest for name, *rest in pg.execute(_SETTINGS)}))
         self._jit = pg.execute(_JIT)[0] if pg.major >= 11 else (False, -1, False)
 
     def _keep_plan(self, name: str, plan: Plan | None) -> None:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import ask, program, query
+from support import all_that_is_shared, ask, program, query
 
 from pgstudy.postgres import lexer, releases
 from pgstudy.postgres.builds import Build
@@ -56,6 +56,7 @@ def test_each_write_is_timed_in_the_way_that_leaves_it_its_work(version, tmp_pat
     (tmp_path / "own.sql").write_text("BEGIN READ WRITE;\nSELECT purge();\nCOMMIT;")
     queries = {
         "update": "UPDATE orders SET customer = customer + 1 WHERE id = 7",
+        "constant": "UPDATE orders SET paid = true, customer = customer + 1 WHERE id = 7",
         "delete": "DELETE FROM orders WHERE id = 7",
         "one key": "INSERT INTO orders (id) VALUES (0)",
         "runs out": "DELETE FROM customers WHERE id = (SELECT min(id) FROM customers WHERE id < 9)",
@@ -68,7 +69,9 @@ def test_each_write_is_timed_in_the_way_that_leaves_it_its_work(version, tmp_pat
     arms = {name: {"version": version} for name in "ab"}
     done = ask(tmp_path, arms=arms, setup=ORDERS + functions, queries=queries)
     ways = {"update": "rounds, with the commit", "later": "rounds"}
-    ways |= dict.fromkeys(["delete", "one key", "runs out"], "rounds, without the commit")
+    ways |= dict.fromkeys(
+        ["constant", "delete", "one key", "runs out"], "rounds, without the commit"
+    )
     assert methods(done) == {name: ways.get(name, "fresh server") for name in queries}
     assert {row["rows"] for row in done.verdicts.values()} == {"same rows"}
     stored = "SELECT step, (metrics->>'wal_bytes')::float, metrics->>'executions' FROM timings"
@@ -76,6 +79,29 @@ def test_each_write_is_timed_in_the_way_that_leaves_it_its_work(version, tmp_pat
         [a, b] = [row[1:] for row in query(data, stored) if row[0] == name]
         assert a[1] == b[1]  # the same stream
         assert min(a[0], b[0]) > (40 * 40000 if ways.get(name) is None else 40)
+
+
+def test_writes_differ_by_any_key_and_whether_or_not_they_are_kept(tmp_path):
+    setup = """CREATE TABLE t (id, v) AS SELECT g::numeric, 0.5::float8 FROM generate_series(1, 9) g;
+        CREATE EXTENSION HSTORE; ALTER DATABASE postgres SET statement_timeout = '1s'"""
+    queries = {
+        "deleted": "DELETE FROM t WHERE id = :n",
+        "rolled back": "BEGIN; UPDATE t SET v = :n; ROLLBACK",
+        "left open": "BEGIN; UPDATE t SET v = :n",
+        "script": {"pgbench": "SELECT 1 / (:'word' LIKE 'it''s _')::int", "transactions": 5},
+    }
+    arms = {f"a{n}": {"version": "18", "variables": {"n": n, "word": f"it's {n}"}} for n in (1, 2)}
+    arms["a2"]["setup"] = "SELECT pg_sleep(1.1)"
+    done = ask(tmp_path, arms=arms, setup=setup, queries=queries)
+    assert done.verdicts.pop("script")["verdict"] != "failed"
+    assert [row["rows"] for row in done.verdicts.values()] == ["different rows"] * 3
+
+
+def test_a_sweeps_words_stay_private(tmp_path):
+    sweep = {"variables": {"customer": ["markedSmith", "markedJones"]}}
+    queries = {"q": "SELECT length(:'customer')"}
+    done = ask(tmp_path, arms={"only": {"version": "18"}}, sweep=sweep, queries=queries)
+    assert "markedSmith" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])
 
 
 def test_a_warm_up_leaves_all_the_work_to_be_done(measure):
@@ -208,6 +234,7 @@ def test_a_sweep_of_variables_loads_each_point_and_calls_no_other_rows_best(tmp_
         ),
         ({"sql": {"a": "SELECT 1", "c": "SELECT 2"}}, "has a text for 'c', which is no arm"),
         ({"sql": "SELECT :rows"}, "The arm a does not set the variable rows"),
+        ({"form": {"pgbench": "\\set n 1\nSELECT :n, :scale, :rows"}}, "set the variable rows\\."),
         (
             {"extensions": ["timetravel", "pgvector=0.0.1"]},
             "lacks the extensions timetravel and pgvector 0.0.1",
@@ -216,7 +243,7 @@ def test_a_sweep_of_variables_loads_each_point_and_calls_no_other_rows_best(tmp_
 )
 def test_a_faulty_arm_gets_one_message_before_anything_is_timed(change, said, tmp_path, data):
     change = dict(change)
-    queries = {"q": {"sql": change.pop("sql", "SELECT 1")}}
+    queries = {"q": change.pop("form", {"sql": change.pop("sql", "SELECT 1")})}
     arms = {"a": {"version": "18"}, "b": {"version": "18", **change}}
     stderr = ask(tmp_path, status=2, arms=arms, queries=queries).stderr
     assert stderr.count("pgstudy: ") == 1

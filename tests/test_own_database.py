@@ -25,6 +25,8 @@ INSERT INTO sales.people SELECT g, '{MARK}' || g || '@bücher.example'
 FROM generate_series(1, 200) g;
 CREATE INDEX ON sales.people USING gin (email gin_trgm_ops);
 CREATE VIEW sales.first AS SELECT * FROM sales.people WHERE email = '{MARK}1@bücher.example';
+CREATE TABLE sales."Order Details" (id int PRIMARY KEY, "unit price" serial);
+CREATE VIEW sales.grouped AS SELECT id, email, count(*) FROM sales.people GROUP BY id;
 ALTER TABLE sales.people OWNER TO owner;
 GRANT SELECT ON sales.people TO reader;
 ALTER DATABASE shop SET search_path = sales, public;
@@ -32,6 +34,7 @@ ALTER DATABASE shop SET search_path = sales, public;
 FORMS = {
     "plain.sql": ["pg_dump"],
     "create.sql.gz": ["pg_dump", "--create", "--clean", "-Z1"],
+    "clean.sql": ["pg_dump", "--clean"],
     "custom.dump": ["pg_dump", "-Fc"],
     "directory": ["pg_dump", "-Fd"],
     "shop.tar": ["pg_dump", "-Ft"],
@@ -84,7 +87,7 @@ def dumps(open_folder):
 @pytest.mark.parametrize("form", FORMS)
 def test_each_form_of_dump_is_compared_on_15_and_18_and_leaks_nothing(form, dumps, tmp_path):
     # A plain dump without --create lacks the database's search_path.
-    schema = "sales." * (form == "plain.sql")
+    schema = "sales." * (form in ("plain.sql", "clean.sql"))
     question = {
         "arms": {"15": {"version": "15"}, "18": {"version": "18"}},
         "setup": str(dumps / form),
@@ -107,7 +110,9 @@ def test_each_form_of_dump_is_compared_on_15_and_18_and_leaks_nothing(form, dump
         found = {row["query"]: (row["rows"], row["verdict"]) for row in csv.DictReader(file)}
     assert found.pop("error")[1] == "failed"
     assert list(found.values()) == [("same rows", "inconclusive")] * 3
-    targets = ["hugo", "quarto", "jekyll", "text"] if form == "plain.sql" else ["text"]
+    targets = (
+        ["hugo", "quarto", "jekyll", "text"] if form in ("plain.sql", "clean.sql") else ["text"]
+    )
     shared = all_that_is_shared(report, tmp_path / "site", targets)
     assert f"Left out of {form}: " in shared
     assert "invalid text representation" in shared

@@ -280,6 +280,8 @@ def test_slow_executions_that_hold_most_of_the_time_are_a_query(slow_ms, expecte
         ("%t %p %u@%d ", "{time} {pid} bob@corp.com@shop ", False),
         ("%t %c %u@%d ", "{time} 67c3d9a3.{pid} bob@corp.com@shop ", False),
         ("%m [%p] %u %d ", "{time} [{pid}] bob@corp.com shop ", True),
+        ("%m [%p] %-14u %10d %a ", "{time} [{pid}] bob@corp.com         shop psql ", True),
+        ("%m %-9a %14u %-9d %p ", "{time} my app      bob@corp.com shop      {pid} ", True),
         ("%t|%a|%-9d|%u|%5p|%x:", "{time}|my app|shop     |bob@corp.com|    {pid}|0:", True),
     ],
 )
@@ -302,6 +304,13 @@ def test_a_value_is_cut_only_if_no_other_is_longer_and_its_time_is_then_counted(
     assert files.read(tmp_path / "q.yaml")["left_out"] == {shapes.CUT: 1}
 
 
+def test_numbers_reach_the_server_as_they_were_typed(tmp_path):
+    typed = ["02134", "12:30:00", "1.10", "12345678901234567.89", "1_000"]
+    (tmp_path / "q.yaml").write_text(f"values: [{', '.join(typed)}]\nmargin: 0.10")
+    found = files.read(tmp_path / "q.yaml")
+    assert (list(map(str, found["values"])), found["margin"]) == (typed, 0.1)
+
+
 def test_a_commit_that_fails_ends_its_transaction(tmp_path):
     log = log_of(*map(ran, ["BEGIN", "DELETE FROM a"]), "failed", "which", ran("TABLE b"))
     log = log.replace("LOG:  failed", "ERROR:  could not serialize access")
@@ -312,8 +321,9 @@ def test_a_commit_that_fails_ends_its_transaction(tmp_path):
 def test_names_that_only_resemble_the_servers_are_the_applications():
     ours = ['SELECT * FROM "pg_search_documents"', "SELECT current_balance(42)"]
     theirs = ["SELECT * FROM pg_catalog.pg_type", "SELECT current_schema()"]
+    theirs += ["SELECT * FROM pg_blocking_pids(1)"]
     kinds = [shapes.of(sql).kind for sql in (*ours, *theirs)]
-    assert kinds == [shapes.QUERY] * 2 + [shapes.MONITORING] * 2
+    assert kinds == [shapes.QUERY] * 2 + [shapes.MONITORING] * 3
 
 
 @pytest.mark.parametrize("row", ["(1, CURRENT_TIMESTAMP)", "(now(), 2.5::numeric(10,2))"])

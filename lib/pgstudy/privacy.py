@@ -109,17 +109,14 @@ def is_secret(name: str, value: str) -> bool:
     return holds_password(value) or (bool(_SECRET_NAME.search(name)) and not is_switch)
 
 
-def is_public(name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> bool:
-    """Whether a setting's or a variable's value may be shown. What is not known to be, is not.
-
-    A small number may, and so may a word that names a point of a sweep.
-    """
+def is_public(name: str, value: str, *, is_setting: bool) -> bool:
+    """Whether a setting's or a variable's value may be shown. What is not known to be, is not."""
     if is_secret(name, value):
         return False
     is_word = re.fullmatch(r"[A-Za-z]\w{0,29}( [a-z]+)?", value) is not None
     if not is_setting or "." in name:
         is_small = is_number_or_switch(value) and not re.search(r"\d{7}", value)
-        return is_small or (is_word and (is_swept or name.startswith(_MODULES_WITH_KEYWORDS)))
+        return is_small or (is_word and name.startswith(_MODULES_WITH_KEYWORDS))
     if name in HARMLESS_TEXT_SETTINGS or name.endswith("_libraries"):
         return "/" not in value.replace("$libdir/", "") or "zone" in name
     return is_number_or_switch(value) or (is_word and not _NAMES_SOMETHING.search(name))

@@ -83,7 +83,7 @@ def labelled(*, is_setting: bool) -> AfterValidator:
             return values
         one = partial(info.context.value, is_setting=is_setting)
         return {
-            name: [one(name, each, is_swept=True) for each in value]
+            name: [one(name, each) for each in value]
             if isinstance(value, list)
             else one(name, value)
             for name, value in values.items()

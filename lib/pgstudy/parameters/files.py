@@ -34,6 +34,37 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _boolean(node.value))
 
 
+class _AsTyped:
+    """Where text is wanted, 02134, 12:30 and 1.10 are not YAML's 1116, 750 and 1.1."""
+
+    typed = ""
+
+    def __str__(self) -> str:
+        return self.typed
+
+
+class _Integer(_AsTyped, int):
+    pass
+
+
+class _Fraction(_AsTyped, float):
+    pass
+
+
+def _number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
+    is_integer = node.tag.endswith(":int")
+    plain = loader.construct_yaml_int(node) if is_integer else loader.construct_yaml_float(node)
+    if str(plain) == node.value:
+        return plain
+    number = _Integer(plain) if is_integer else _Fraction(plain)
+    number.typed = node.value
+    return number
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _number)
+
+
 def _boolean(word: str) -> bool | str:
     return {"true": True, "false": False}.get(word.lower(), word)
 

@@ -95,7 +95,7 @@ class Checker:
         files.expand([located])
         return located
 
-    def value(self, name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> str:
+    def value(self, name: str, value: str, *, is_setting: bool) -> str:
         """Of a setting or a variable."""
         if PRIVATE_LABEL.fullmatch(value):
             raise InputError(f"The value of {name} was kept private. Give your own.")
@@ -182,11 +182,11 @@ class Labeller(Checker):
     def log(self, source: str) -> str:
         return _numbered(self.files, "log", super().log(source))
 
-    def value(self, name: str, value: str, *, is_setting: bool, is_swept: bool = False) -> str:
+    def value(self, name: str, value: str, *, is_setting: bool) -> str:
         super().value(name, value, is_setting=is_setting)
         kind = SECRET if is_secret(name, value) else PRIVATE
         is_shared = self._share_data and kind == PRIVATE and "/" not in value
-        if is_shared or is_public(name, value, is_setting=is_setting, is_swept=is_swept):
+        if is_shared or is_public(name, value, is_setting=is_setting):
             return value
         same = (label for label, known in self.private.items() if known == value)
         label = next((label for label in same if label.startswith(kind)), None)

@@ -9,6 +9,7 @@ from pgstudy.postgres import lexer, roles
 CHUNK_BYTES = 1 << 20
 LEFT_OUT = "pgstudy left out "
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s;"]+)'
+_PATH = r'(?:"[^"]*"|[^\s;"])+'
 # These name what exists only where the dump was made, or would reach outside the cluster.
 _SKIPPED = {
     "security labels": r"SECURITY LABEL |(RE)?SET SESSION AUTHORIZATION",
@@ -22,7 +23,9 @@ _SKIPPED = {
     # A new cluster has nothing to drop, and pgstudy needs its databases.
     "": (
         r"ALTER ROLE postgres WITH |CREATE ROLE postgres;|COMMENT ON (ROLE|POLICY) "
-        r"|DROP |ALTER TABLE (IF EXISTS )?(ONLY )?\S+ (ALTER COLUMN \S+ )?DROP "
+        rf"|DROP |ALTER TABLE (IF EXISTS )?(ONLY )?{_PATH} (ALTER COLUMN {_NAME} )?DROP "
+        # With --clean, a view in a circle of dependencies is emptied like this before its DROP.
+        rf"|CREATE OR REPLACE VIEW {_PATH} AS\r?\nSELECT\r?\n    NULL::"
         r"|UPDATE pg_catalog.pg_database |ALTER DATABASE .* (CONNECTION LIMIT|ALLOW_CONNECTIONS)"
     ),
 }

@@ -36,7 +36,8 @@ _STORED_SETTINGS = """SELECT lower(split_part(entry, '=', 1)), substring(entry F
     UNION ALL SELECT lower(name), setting, 'SYSTEM' FROM pg_file_settings
     WHERE sourcefile LIKE '%/postgresql.auto.conf'"""
 _HAS_TABLES = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'm') AND nspname !~ '^(pg_|information_schema$)' LIMIT 1"""
+    WHERE relkind IN ('r', 'p', 'm') AND nspname !~ '^(pg_|information_schema$)'
+    AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE objid = c.oid AND deptype = 'e') LIMIT 1"""
 
 
 class Loader:

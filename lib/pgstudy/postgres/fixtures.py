@@ -97,12 +97,16 @@ class CachedFixture:
         making = one_off(f"Preparing {what} on PostgreSQL {self.build.label}, to be cached")
         with making, cache.scratch() as scratch:
             loading = {} if self.base else portable_settings(LOADING, self.build.major)[0]
+            # Production's limits for a query, from its settings or its dump, are not for a load.
+            limits = ["statement_timeout", *["transaction_timeout"] * (self.build.major >= 17)]
+            patient = dict.fromkeys(limits, "0")
             cluster = Cluster(
                 self.build,
                 scratch,
-                {**loading, **self.fixture.settings},
+                {**loading, **self.fixture.settings, **patient},
                 has_network=self.fixture.network,
             )
+            cluster.session_settings |= patient
             if start:
                 cluster.init_as_copy(start.data)
             else:

@@ -23,7 +23,7 @@ def of_sql(sql: str) -> Needs:
     extensions = set()
     if re.search("(?i)extension", sql):
         statements = map(lexer.without_comments, lexer.statements(re.sub(r"(?m)^\\.*", ";", sql)))
-        extensions = {found[1] for found in map(_CREATES.match, statements) if found}
+        extensions = {found[1].lower() for found in map(_CREATES.match, statements) if found}
     return Needs(extensions, set(_VARIABLE.findall(sql)))
 
 

@@ -8,19 +8,23 @@ import psutil
 
 from pgstudy.server import answers
 from pgstudy.server.postgres import Postgres
+from pgstudy.server.session import Session
 
 # Before 15, a session may be shown counters that are this old.
 STALE_FOR_S = 0.55
 _TABLES = """SELECT c.oid, c.oid::regclass::text, nspname = 'pg_catalog', relfilenode,
         pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid),
-        pg_stat_get_tuples_deleted(c.oid),
+        pg_stat_get_tuples_deleted(c.oid), pg_stat_get_tuples_updated(c.oid),
         (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't'"""
-# Columns whose text is the same on every release.
+# Columns whose text is the same on every release, and that two loads don't fill from the clock.
 _PLAIN_COLUMNS = """SELECT quote_ident(attname) FROM pg_attribute
     WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
-    AND atttypid::regtype IN ('int2', 'int4', 'int8', 'text', 'varchar', 'uuid') ORDER BY attname"""
+    AND atttypid IN (SELECT oid FROM pg_type WHERE typtype = 'e' OR
+        (CASE typtype WHEN 'd' THEN typbasetype ELSE oid END)::regtype IN
+        ('int2', 'int4', 'int8', 'numeric', 'text', 'varchar', 'bpchar', 'uuid', 'bool'))
+    ORDER BY attname"""
 
 
 class TableState(NamedTuple):
@@ -29,6 +33,7 @@ class TableState(NamedTuple):
     file: int
     written: int
     deleted: int
+    updated: int
     parent: int | None
 
 
@@ -74,8 +79,29 @@ class Changes:
         return {oid: state for oid, state in self._now.items() if state != self._before.get(oid)}
 
     @property
+    def updated_tables(self) -> dict[int, TableState]:
+        before = {oid: state.updated for oid, state in self._before.items()}
+        return {
+            oid: state for oid, state in self.tables.items() if state.updated > before.get(oid, 0)
+        }
+
+    @property
     def changed_the_schema(self) -> bool:
         return any(state.is_catalog for state in self.tables.values())
+
+    def _is_recent(self, column: str) -> str:
+        return f"age({column}) <= age('{self._first_transaction % 2**32}'::xid)"
+
+    def columns(self, earlier: Session) -> set[tuple[int, int]]:
+        """Those whose values changed, by table and place. `earlier` has a snapshot from before."""
+        found = set()
+        for oid, state in self.updated_tables.items():
+            rows = f"SELECT * FROM ONLY {state.name} WHERE"
+            [old] = answers.of(earlier.attempt(f"{rows} {self._is_recent('xmax')}").results)
+            [new] = answers.of(self._pg.attempt(f"{rows} {self._is_recent('xmin')}").results)
+            pairs = enumerate(zip(old.columns, new.columns, strict=True))
+            found |= {(oid, n) for n, (a, b) in pairs if a.hashes.sum() != b.hashes.sum()}
+        return found
 
     def rows(self) -> answers.Answer:
         """For each changed table, its new rows, and a checksum of the old ones if any are gone."""
@@ -88,7 +114,7 @@ class Changes:
                     state = self._now[state.parent]
                 lost_rows[state.name] = lost or lost_rows.get(state.name, False)
         found: answers.Answer = []
-        is_new = f"age(xmin) <= age('{self._first_transaction % 2**32}'::xid)"
+        is_new = self._is_recent("xmin")
         for name, lost in sorted(lost_rows.items()):
             queries = [f"SELECT * FROM {name} WHERE {is_new}"]
             if lost:

@@ -16,9 +16,9 @@ _PROCESS = re.compile(
 _BARE_PROCESS = re.compile(r":\d\d[.\d]* [A-Z+-][\w+-]* (\d+) |\b([0-9a-f]{8}\.[0-9a-f]+)\b")
 # A user's name may be a mail address.
 _USER_AT_DATABASE = re.compile(r"(?<![^ :(\[\]])([\w.$@-]+)@([\w.$-]+)")
-_ESCAPE = re.compile(r"%-?\d*(.)")
+_ESCAPE = re.compile(r"(%-?\d*.)")
 _FIELD_OF_ESCAPE = {"p": "process", "u": "user", "d": "database"}
-_FORM_OF_ESCAPE = {"p": r"\d+", "%": "%", "q": "", "u": r"[^\s:,|]*", "d": r"\S*?"}
+_FORM_OF_ESCAPE = {"p": r"\d++", "%": "%", "q": "", "u": r"[^\s:,|]+", "d": r"\S+?"}
 _FORM_OF_ESCAPE |= dict.fromkeys("mts", r"\d{4}-\d\d-\d\d \S+ [\w+-]+")
 _NAMED = {
     "user": re.compile(r"\b(?:user|usr|u)=([^,\s\]]*)"),
@@ -80,10 +80,16 @@ def pattern_of(log_line_prefix: str) -> re.Pattern[str] | None:
     for place, part in enumerate(parts):
         if not place % 2:
             parts[place] = re.escape(part)
-        elif name := wanted.pop(part, None):
-            parts[place] = f" *?(?P<{name}>{_FORM_OF_ESCAPE[part]}) *?"  # it may be padded
-        else:
-            parts[place] = _FORM_OF_ESCAPE.get(part, ".*?")
+            continue
+        width, form = int(part[1:-1].rstrip("-") or 0), _FORM_OF_ESCAPE.get(part[-1])
+        if form is None:  # any text, which fills its width and may be longer
+            parts[place] = (
+                rf".{{{abs(width)}}}(?:(?<=\S).*?)??" if width < 0 else rf".{{{width},}}?"
+            )
+            continue
+        if name := wanted.pop(part[-1], None):
+            form = f"(?P<{name}>{form})"
+        parts[place] = f"{form} *?" if width < 0 else f" *+{form}" if width else form
     return None if wanted else re.compile("".join(parts) + " *$")
 
 

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,7 @@ MOST_GROUPS = 5000
 # A later execution that takes this long, and that many times the usual, counts as a slow one.
 SLOW_FROM_MS, SLOW_FACTOR = 10, 10
 SLOW = "when slow"
+USUAL_LEAST_CUT_BYTES = 32
 RARE = "statements that take little of the time"
 
 
@@ -47,7 +48,8 @@ class Group:
         """In the log's order."""
         chosen = list(self.first)
         for transaction in self.later:
-            if len(chosen) >= MOST_SAMPLED or sum(t.milliseconds for t in chosen) > MOST_SAMPLED_MS:
+            is_long = sum(each.milliseconds for each in chosen) > MOST_SAMPLED_MS
+            if len(chosen) >= MOST_SAMPLED or (is_long and self._stands_for_all(chosen)):
                 break
             chosen.append(transaction)
         return sorted(chosen, key=lambda transaction: transaction.place)
@@ -72,8 +74,10 @@ class Group:
             slow.offer(transaction, chance)
 
     def split_off_slow(self) -> "Group | None":
-        """If its slow executions hold most of its time."""
+        """If its slow executions hold most of its time, and its sample doesn't show that."""
         if not (slow := self.slow) or slow.milliseconds < self.milliseconds / 2:
+            return None
+        if self._stands_for_all(self.sample()):
             return None
         self.calls -= slow.calls
         self.milliseconds -= slow.milliseconds
@@ -82,11 +86,15 @@ class Group:
         slow.is_slow_part = True
         return slow
 
-    def drop_those_without_values(self, cut_from_bytes: int) -> float:
+    def _stands_for_all(self, chosen: list[Transaction]) -> bool:
+        chosen_ms = sum(each.milliseconds for each in chosen)
+        return 2 * chosen_ms * self.calls >= self.milliseconds * len(chosen)
+
+    def drop_those_without_values(self, cut: set[str]) -> float:
         """Returns the milliseconds that they stand for, if others remain to stand for the group."""
         sampled = [*self.first, *self.later]
         self.first, self.later = (
-            [each for each in part if _has_its_values(each, cut_from_bytes)]
+            [each for each in part if _has_its_values(each, cut)]
             for part in (self.first, self.later)
         )
         kept = [*self.first, *self.later]
@@ -99,15 +107,28 @@ class Group:
         return lost_ms
 
 
-def _has_its_values(transaction: Transaction, cut_from_bytes: int) -> bool:
+def _cut_among(values: set[str]) -> set[str]:
+    """log_parameter_max_length cuts at a whole character, and adds three dots, as people do too.
+
+    So a value counts as cut on two of three signs: it is long, none is longer, and others with
+    dots have its length.
+    """
+    longest = max((len(value.encode()) for value in values), default=0)
+    dotted = {value: len(value.encode()) for value in values if value.endswith("...")}
+    alike = Counter(dotted.values())
+    return {
+        value
+        for value, size in dotted.items()
+        if (size >= USUAL_LEAST_CUT_BYTES) + (size >= longest - 3) + (alike[size] > 1) >= 2
+    }
+
+
+def _has_its_values(transaction: Transaction, cut: set[str]) -> bool:
     for step in transaction.steps:
         if "$" not in step.execution.sql:
             continue
         values = step.execution.values
-        dotted = [value for value in values if value and value.endswith("...")]
-        if len(values) != lexer.parameter_count(step.execution.sql) or any(
-            len(value.encode()) >= cut_from_bytes for value in dotted
-        ):
+        if len(values) != lexer.parameter_count(step.execution.sql) or cut.intersection(values):
             return False
     return True
 
@@ -172,11 +193,9 @@ class Database:
                 self.groups[*texts, SLOW] = slow
         sampled = (t for group in self.groups.values() for t in (*group.first, *group.later))
         values = (value for t in sampled for step in t.steps for value in step.execution.values)
-        # log_parameter_max_length cuts at a whole character, and adds three dots. So a value that
-        # is shorter than others had its dots all along.
-        cut_from_bytes = max((len(value.encode()) for value in values if value), default=0) - 3
+        cut = _cut_among({value for value in values if value})
         for group in self.groups.values():
-            if lost_ms := group.drop_those_without_values(cut_from_bytes):
+            if lost_ms := group.drop_those_without_values(cut):
                 self.leave_out(shapes.CUT, lost_ms)
 
 

@@ -29,12 +29,13 @@ _CATALOGS = (
     "enum|event_trigger|extension|file_settings|foreign|get_|group|hba|ident|index|inherits|init_|"
     "is_|language|largeobject|last_|locks|ls_|matviews|namespace|op|parameter_acl|partition|polic|"
     "prepared|proc|publication|range|replication|rewrite|roles|rules|seclabel|sequence|settings|"
-    "sh|stat|subscription|tables|timezone|transform|trigger|ts_|type|user|views|wait_"
+    "sh|stat|subscription|tables|timezone|transform|trigger|ts_|type|user|views|wait_|qualstats"
 )
+_SERVERS_FUNCTION = r"pg_(?!sleep|notify|(try_)?advisory_xact|advisory_unlock_all)\w+"
 _ABOUT_THE_SERVER = re.compile(
-    rf'\b(FROM|JOIN) "?(pg_({_CATALOGS})|information_schema\b)'
+    rf'\b(FROM|JOIN) "?(pg_({_CATALOGS})|information_schema\b|{_SERVERS_FUNCTION}\()'
     r"|^SELECT (pg_catalog\.)?(version|current_(schemas?|database|setting|query)"
-    r"|pg_(?!sleep|notify|(try_)?advisory_xact|advisory_unlock_all)\w+)"
+    rf"|{_SERVERS_FUNCTION})"
     r"\([^()]*\)( AS \w+)?$",
     re.IGNORECASE,
 )

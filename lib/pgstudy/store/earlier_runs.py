@@ -54,12 +54,12 @@ class Withheld:
             return value | {"sql": "".join(parts)}
         return {name: self._public(name, inner) for name, inner in value.items()}
 
-    def _value(self, key: str, name: str, value: Any, is_swept: bool = False) -> Any:
+    def _value(self, key: str, name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._value(key, name, each, True) for each in value]
+            return [self._value(key, name, each) for each in value]
         if not isinstance(value, str) or PRIVATE_LABEL.fullmatch(value):
             return value
-        if is_public(name, value, is_setting=key != "variables", is_swept=is_swept):
+        if is_public(name, value, is_setting=key != "variables"):
             return value
         return self._labels.setdefault((name, value), f"{PRIVATE} {len(self._labels) + 1}")
 

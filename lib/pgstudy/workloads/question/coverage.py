@@ -14,7 +14,7 @@ FAR_FACTOR, FAR_SECONDS, STEP_SECONDS = 5, 0.001, 0.0002
 # A backend's first execution fills its caches, which weighs on a query that was logged only rarely.
 FIRST_SECONDS = 0.005
 # A sample stands for a query if its mean, as logged, is at least this share of all executions'.
-LIKE_THE_WHOLE = 0.5
+LIKE_THE_WHOLE = 1 / FAR_FACTOR
 # The gate needs this share of the time, not counting monitoring.
 ENOUGH_SHARE = 0.9
 

@@ -120,7 +120,9 @@ class Question:
             typed = [step for step in (*self.shared.steps, *arm.setup) if isinstance(step, str)]
             # With psql's own commands, a set-up may set variables for itself.
             texts += [] if arm.server or "\\" in "".join(typed) else typed
-            if unset := set().union(*map(lexer.variables_in, texts)) - arm.variables.keys():
+            scripts = [q for q in self.queries.values() if isinstance(q, ScriptWorkload)]
+            needed = [*map(lexer.variables_in, texts), *(q.variables_needed() for q in scripts)]
+            if unset := set().union(*needed) - arm.variables.keys():
                 raise InputError(
                     f"The arm {arm.family} does not set the variable {listed(sorted(unset))}. Give "
                     "it under the arm's `variables`, or under those of the `sweep`."

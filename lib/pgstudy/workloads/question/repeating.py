@@ -1,5 +1,6 @@
 """A shell script with which a reviewer repeats a question, with psql and pgbench alone."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -131,7 +132,7 @@ def _for_pgbench(
         options = [f"-c {script.clients} -M {script.protocol} -s {script.scale or 1}"]
         variables = _shown({**script.variables, **arm.variables})
         options += [f"-D {shlex.quote(f'{name}={value}')}" for name, value in variables.items()]
-        return script.scripts, [
+        return workload.filled(variables), [
             *options,
             f"-t {script.transactions}" if script.transactions else "-T 2",
         ]
@@ -140,7 +141,10 @@ def _for_pgbench(
     sql = lexer.with_variables(workload.text_on(arm), _shown(arm.variables))
     is_inline, is_prepared = (workload.form.get(key, False) for key in ("inline", "prepared"))
     options = []
-    if is_inline or not (values or is_prepared):
+    # pgbench makes a new parameter of each :name, even of one that is repeated or in a string.
+    numbers = re.findall(r"\$\d+", sql)
+    has_colons = re.search(r"(?<!:):[^\W\d]", sql)
+    if is_inline or has_colons or len(set(numbers)) < len(numbers) or not (values or is_prepared):
         sql = Query(sql, values=values, inline=is_inline).as_plain_sql()
     else:
         row = {f"v{number}": value for number, value in enumerate(next(iter(values), ()), start=1)}

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+from psycopg.pq import TransactionStatus
 
 from pgstudy.analysis.plans import Plan
 from pgstudy.errors import ServerCrashed, StatementFailed
@@ -226,19 +228,24 @@ class Tryout:
         assert query
         executions = len(query.values) or 1
         # Twice, to see which columns vary by themselves, as a time or a random key does.
-        for is_last in (False, True):
+        for _ in range(2):
             with start() as pg:
                 changes = writes.Changes(pg)
-                answer = self._answer(pg, query, executions)
+                answer = self._answer(pg, _keeping_its_rows(query), executions)
+                is_left_open = pg.connection.info.transaction_status != TransactionStatus.IDLE
+                pg.connection.commit()
                 count = changes.count()
                 tried.answers.append(answer + changes.rows())
                 tried.more["empty_share"] = float(self._matched_nothing and not count)
-                may_repeat = (
-                    _begins_with(query, EXPLAINABLE | READING | _CONTROL)
-                    and count <= MOST_REPEATED_ROWS * executions
-                    and not changes.changed_the_schema
-                )
-                if is_last and may_repeat and self._repeats(pg, query, count, roll_back=False):
+        may_repeat = (
+            _begins_with(query, EXPLAINABLE | READING | _CONTROL)
+            and count <= MOST_REPEATED_ROWS * executions
+            and not (changes.changed_the_schema or is_left_open)
+        )
+        if may_repeat:
+            with start() as pg:
+                has_work = not changes.updated_tables or self._keeps_changing(pg, query)
+                if has_work and self._repeats(pg, query, count, roll_back=False):
                     tried.ways = [COMMITTED]
         if may_repeat and _begins_with(query, EXPLAINABLE):
             if tried.ways:
@@ -247,6 +254,21 @@ class Tryout:
             with start() as pg:
                 if self._repeats(pg, query, count, roll_back=True):
                     tried.ways = [ROLLED_BACK]
+
+    def _keeps_changing(self, pg: Postgres, query: Query) -> bool:
+        """Whether an UPDATE changes the same columns again. If not, it spares their indexes."""
+        changed, earlier = [], pg.session_as("")
+        with closing(earlier.connection), suppress(StatementFailed, TimedOut):
+            for _ in range(2):
+                changes = writes.Changes(pg)
+                with earlier.rolled_back("ISOLATION LEVEL REPEATABLE READ"):
+                    earlier.execute("SELECT 1")
+                    self._answer(pg, query, 1)
+                    changes.count()
+                    changed.append(changes.columns(earlier))
+                if others := query.values[1:]:
+                    self._answer(pg, replace(query, values=others), len(others))
+        return len(changed) == 2 and changed[0] <= changed[1]
 
     def _repeats(self, pg: Postgres, query: Query, count: int, *, roll_back: bool) -> bool:
         """Whether each pass through its values writes as many rows as the first did."""
@@ -261,6 +283,14 @@ class Tryout:
         except (StatementFailed, TimedOut):
             return False
         return changes.count() == passes * count
+
+
+def _keeping_its_rows(query: Query) -> Query:
+    """With a COMMIT for its last ROLLBACK, so that what it wrote can be compared."""
+    *others, last = query.statements
+    if lexer.words(last) not in (["ROLLBACK"], ["ABORT"]):
+        return query
+    return replace(query, sql="\n;".join([*others, "COMMIT"]))
 
 
 def _begins_with(query: Query, words: set[str]) -> bool:

@@ -23,6 +23,9 @@ from pgstudy.workloads.question.arms import Arm
 # For each client of a user's own script that gives no length.
 DEFAULT_TRANSACTIONS = 1000
 
+_QUOTED_VARIABLE = re.compile(r"""(?<![:\w']):(['"])\w+\1""")
+_OF_PGBENCH = ("scale", "client_id", "random_seed", "default_seed")
+
 
 @dataclass(frozen=True)
 class SqlWorkload:
@@ -121,9 +124,28 @@ class ScriptWorkload:
             return ""
         return f"{self.family} uses :scale, which is 1 unless you give the script a `scale`."
 
+    def filled(self, variables: Mapping[str, str]) -> dict[str, int]:
+        """The scripts with :'name' and :"name" filled in, as pgbench knows only :name."""
+        return {
+            _QUOTED_VARIABLE.sub(
+                lambda found: lexer.with_variables(found[0], variables), text
+            ): weight
+            for text, weight in self.script.scripts.items()
+        }
+
+    def variables_needed(self) -> set[str]:
+        """Those that an arm must set. What \\gset sets can't be told from the text."""
+        text = "\n".join(self.script.scripts)
+        if re.search(r"\\[ga]set\b", text):
+            return set()
+        own = {*re.findall(r"\\set\w*\s+(\w+)", text), *self.script.variables, *_OF_PGBENCH}
+        return lexer.variables_in(text) - own
+
     def work(self, trial: Trial, pg: Postgres, arm: Arm, **changed: Any) -> ScriptWork:
         variables = trial.revealed({**self.script.variables, **arm.variables})
-        script = replace(self.script, variables=variables, **changed)
+        script = replace(
+            self.script, scripts=self.filled(variables), variables=variables, **changed
+        )
         work = ScriptWork(trial, pg, self.name, script, client=self.client, timeout=self.timeout)
         work.may_fail = True
         return work

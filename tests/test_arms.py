@@ -82,7 +82,7 @@ def test_each_write_is_timed_in_the_way_that_leaves_it_its_work(version, tmp_pat
 
 
 def test_writes_differ_by_any_key_and_whether_or_not_they_are_kept(tmp_path):
-    setup = """CREATE TABLE t (id, v) AS SELECT g::numeric, 0.5::float8 FROM generate_series(1, 9) g;
+    setup = """CREATE TABLE t (id, v) AS SELECT g::numeric, pi() FROM generate_series(1, 9) g;
         CREATE EXTENSION HSTORE; ALTER DATABASE postgres SET statement_timeout = '1s'"""
     queries = {
         "deleted": "DELETE FROM t WHERE id = :n",
@@ -95,6 +95,13 @@ def test_writes_differ_by_any_key_and_whether_or_not_they_are_kept(tmp_path):
     done = ask(tmp_path, arms=arms, setup=setup, queries=queries)
     assert done.verdicts.pop("script")["verdict"] != "failed"
     assert [row["rows"] for row in done.verdicts.values()] == ["different rows"] * 3
+
+
+def test_rows_that_change_along_a_sweep_are_said_to(tmp_path):
+    arms, sweep = {name: {"version": "18"} for name in "ab"}, {"variables": {"n": [1, 2]}}
+    done = ask(tmp_path, arms=arms, sweep=sweep, queries={"q": "SELECT :n"})
+    assert "q: the rows change along the sweep, as at a, n = 2." in done.said
+    assert {row["rows"] for row in done.all_verdicts} == {"same rows"}
 
 
 def test_a_sweeps_words_stay_private(tmp_path):

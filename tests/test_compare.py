@@ -282,6 +282,21 @@ def test_the_gate_gives_the_undecided_new_blocks_and_then_status_3(tmp_path, dat
     assert all((row["gate"] == "passed") == (float(row["high"]) <= 1) for row in rows)
 
 
+def test_a_list_of_clients_is_a_curve_with_one_arm_and_no_sweep(tmp_path, data):
+    script = {"pgbench": "SELECT 1", "clients": [1, 2], "transactions": 20}
+    done = ask(tmp_path, arms={"only": {"version": "18"}}, queries={"q": script}, blocks=3)
+    assert "q: by the number of clients, it is" in done.said
+    assert query(data, "SELECT DISTINCT arm->>'arm' FROM timings") == [("only",)]
+
+
+def test_a_baselines_failure_and_a_query_without_calls_are_named(tmp_path):
+    arms = {name: {"version": "18", "variables": {"n": n}} for n, name in enumerate("ab")}
+    queries = {"counted": {"sql": "SELECT 1", "calls": 5}, "divides": "SELECT 1 / :n"}
+    said = ask(tmp_path, arms=arms, queries=queries, blocks=3).said
+    assert "It is the baseline that can't finish divides." in said
+    assert "That leaves out divides." in said
+
+
 def test_a_sweep_that_is_too_large_is_refused(tmp_path):
     sweep = {f"my.s{n}": list(range(100)) for n in range(4)}
     assert (

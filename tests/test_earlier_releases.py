@@ -19,7 +19,7 @@ MARK = "marked-7f3a"
 STORED = {}
 STORED[1] = {
     "calibrate": "resolving 2% takes about",
-    "compare": "Of 3 queries on “no index scans”, against “default”",
+    "compare": 'Of 3 queries on "no index scans", against "default"',
     "copy_freeze": "with COPY FREEZE, pgbench's vacuum phase at scale 1",
     "single_client": "the speed of the whole-table steps is",
     "tpch_archaeology": "9.5",
@@ -29,7 +29,7 @@ STORED[1] = {
     "a dump": "q: against a, b is",
 }
 STORED[2] = {
-    "compare": "Of 3 queries on “no index scans”, against “default”",
+    "compare": 'Of 3 queries on "no index scans", against "default"',
     "errors and settings": "raised: it fails on b with an error (SQLSTATE 55000)",
     "sweep": "by work_mem, it is best at 16MB",
     "logs": "none of the known troubles, and no long worker",

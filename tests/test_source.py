@@ -29,6 +29,7 @@ from support import (
 
 from pgstudy import InputError
 from pgstudy.host import programs
+from pgstudy.postgres import releases
 from pgstudy.postgres.source import compiling, history, layouts, repository
 from pgstudy.postgres.source.recipe import Recipe
 
@@ -93,7 +94,7 @@ def test_a_series_gets_a_verdict_for_each_patch_and_a_mail(checkout, tmp_path, r
         tmp_path,
         arms={"master": base, "patched": base | {"patches": [first, "crlf.patch"], "series": True}},
         setup="schema.sql",
-        queries={"q": {"sql": "SELECT current_schema() FROM t WHERE n = $1", "values": [[1]]}},
+        queries={"q": "SELECT current_schema() FROM t"},
         blocks=3,
         explain=True,
     )
@@ -216,6 +217,22 @@ def test_bisect_ends_on_the_slow_commit_and_renders_without_the_source(checkout,
     cli("import", tmp_path / "run.zip", env=elsewhere)
     again = cli("run", "bisect", "-p", "run", "latest", env=elsewhere)
     assert again.stdout.splitlines()[:-1] == done.stdout.splitlines()[:-1]
+
+
+def test_the_script_for_a_reviewer_sends_values_as_they_were_sent(tmp_path, room):
+    queries = {
+        "prepared": {"sql": "SELECT 1 / $1::int", "values": [[1], [2]], "prepared": True},
+        "colons": {"sql": "SELECT to_char(now(), 'HH24:MI') WHERE $1 = 1", "values": [[1]]},
+    }
+    arms = {"a": {"version": "18"}}
+    done = ask(tmp_path, arms=arms | {"b": arms["a"]}, queries=queries, share_data=True)
+    shutil.copy(done.report.parent / "files/repeat.sh", room)
+    assert "-M prepared -D v1=1" in (room / "repeat.sh").read_text()
+    options = programs.as_server_user() | {"cwd": room}
+    options["env"] |= {"TURNS": "1"}
+    bins = [releases.bin_folder(releases.resolve("18"))] * 2
+    lines = programs.run(["sh", "repeat.sh", *bins], **options).strip().splitlines()
+    assert [float(line.split("\t")[1]) > 0 for line in lines] == [True] * 4
 
 
 @pytest.mark.quick

@@ -43,6 +43,13 @@ class Comparison:
     times: tuple[Value, ...] = ()
     # Why its times may not be those of a real server, which leaves it undecided.
     doubt: str = ""
+    # Whether it did when it was first tried.
+    runs_on_the_arm: bool = True
+
+    @property
+    def is_the_baselines_fault(self) -> bool:
+        cell = self.ratio.cell
+        return self.runs_on_the_arm and bool(self.error or cell.at_most) and not cell.at_least
 
     @property
     def fault(self) -> str:
@@ -131,6 +138,8 @@ def triage(comparisons: Sequence[Comparison]) -> str:
     parts = [f"{counts[kind]} {words}" for kind, words in _KINDS.items() if counts[kind]]
     recalls = [each.recall for each in comparisons if each.recall is not None]
     caveat = f" The lowest recall is {min(recalls):.1%}." if recalls else ""
+    if theirs := [each.query for each in comparisons if each.is_the_baselines_fault]:
+        caveat += f" It is the baseline that can't finish {listed(dict.fromkeys(theirs))}."
     unsure = [each.ratio.high for each in comparisons if each.verdict == "inconclusive"]
     if len(unsure) == counts["inconclusive"] > 0 and all(map(math.isfinite, unsure)):
         parts[-1] += f" (at worst {units.times(max(unsure))}× the time)"

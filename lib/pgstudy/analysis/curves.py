@@ -1,11 +1,12 @@
 """What a curve says: where it is best, where it flattens, and where two lines cross."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
 from pgstudy.analysis import plan_work, plans, units
 from pgstudy.analysis.values import Value
+from pgstudy.words import listed
 
 __all__ = ["findings", "picks"]
 
@@ -19,11 +20,15 @@ def findings(
     margin: float,
     examined: Mapping[tuple[Any, ...], Mapping[str, Any]] | None = None,
     confirmed: Value | None = None,
+    crossing: Value | None = None,
+    points: Sequence[Any] = (),
 ) -> list[str]:
     """A sentence for each curve along the axis `x`, the steepest first, and one for each crossing.
 
     `name` is what `x` stands for. `examined` has what `examine` found, by line, panel and `x`.
-    `confirmed` has new trials of the `picks`, which are then judged on those alone.
+    `confirmed` has new trials of the `picks`, which are then judged on those alone. Lines
+    cross in `value`, or in `crossing` if that has more points where they can be compared. A
+    sentence names those of the `points` that its curve lacks.
     """
     several = len(value.labels(line)) > 1
     found = []
@@ -32,15 +37,17 @@ def findings(
         if shape := _shape(curve, x, margin, again):
             along = {at: (examined or {}).get((which, where, at), {}) for at in curve.labels(x)}
             tips = "".join(f"; {tip}" for tip in _tipping_points(along))
+            if lost := [at for at in points if at not in along]:
+                tips += f". That leaves out {listed(map(str, lost))}"
             sentence = (
                 f"{where}{f', on {which}' if several else ''}: by {name}, it is {shape}{tips}."
             )
             found.append((_spread(curve, x), sentence))
     steepest, *others = [sentence for _, sentence in sorted(found, reverse=True)] or [""]
     crossings = [
-        f"{where}: by {name}, {crossing}."
-        for where, lines in value.each(panel)
-        for crossing in _crossings(lines, x, line)
+        f"{where}: by {name}, {overtaking}."
+        for where, lines in (crossing or value).each(panel)
+        for overtaking in _crossings(lines, x, line)
     ]
     return list(filter(None, [steepest, *crossings, *others]))
 
@@ -81,6 +88,8 @@ def _shape(line: Value, axis: str, margin: float, again: Value | None) -> str:
     gain = judged.where(**{axis: best}) / judged.where(**{axis: worst})
     if not gain.differs:
         return f"best at {best}, but when measured again, that and {worst} are {gain.change()}"
+    if (gain.mean < 1) != (line.unit is units.SECONDS):
+        return f"unsettled: {best} seemed best, and then was {gain.change()} than {worst}"
     said = f"best at {best}, {gain.change()} than at {worst}"
     said += " when measured again" if again else ""
     cost = judged.where(**{axis: near[0]}) / judged.where(**{axis: best})

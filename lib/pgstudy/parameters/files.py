@@ -54,7 +54,7 @@ class _Fraction(_AsTyped, float):
 def _number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
     is_integer = node.tag.endswith(":int")
     plain = loader.construct_yaml_int(node) if is_integer else loader.construct_yaml_float(node)
-    if str(plain) == node.value:
+    if str(plain) == node.value.replace("_", ""):
         return plain
     number = _Integer(plain) if is_integer else _Fraction(plain)
     number.typed = node.value

@@ -104,6 +104,7 @@ class Outcome:
                     recall=self.checks.compared.get((arm, query), {}).get("recall"),
                     error=self.checks.error(query, arm, baselines[arm]),
                     times=times[query, arm],
+                    runs_on_the_arm=not self.checks.error(query, arm),
                     doubt=self._doubt(query, arm, baselines[arm]),
                 )
                 for n, (query, arm) in numbered.items()
@@ -143,17 +144,32 @@ class Outcome:
         is_steady = fact["rows"] == SAME_ROWS and len(theirs) >= 3 and len(set(theirs)) == 1
         return DIFFERENT_ROWS if is_steady and len(set(ours)) > 1 else str(fact["rows"])
 
-    def with_the_same_rows(self, value: Value) -> Value:
-        """Of a value by query and arm, the part that may be called best or faster."""
+    def with_the_same_rows(self, value: Value, *, at_each_point: bool = False) -> Value:
+        """Of a value by query and arm, the part that may be called best or faster.
+
+        With `at_each_point`, the rows need not be those of a sweep's first point.
+        """
 
         def is_fair(part: Value) -> bool:
             query, arm = part.chosen["query"], part.chosen["arm"]
-            for name in (arm, self.question.arms[arm].reference):
+            own = [arm] if arm in self.question.baselines else []
+            for name in own if at_each_point else (arm, self.question.arms[arm].reference):
                 if self.rows(query, name) == DIFFERENT_ROWS or "recall" in self.rows(query, name):
                     return False
             return True
 
         return value.only(is_fair)
+
+    @property
+    def points_left_out(self) -> list[str]:
+        """Where a baseline gives other rows than at the sweep's first point."""
+        points = [arm for arm in self.question.arms.values() if arm.baseline == arm.name]
+        return [
+            f"{query}: the rows change along the sweep, as at {other[0].name}. Arms are compared "
+            "at each such point, but none of those is called best."
+            for query in self.question.queries
+            if (other := [a for a in points if self.rows(query, a.name) == DIFFERENT_ROWS])
+        ]
 
     def picks(self, comparisons: Collection[Comparison]) -> list[dict[str, str]]:
         """Both sides of each, for `study.confirm`."""
@@ -300,7 +316,7 @@ class Outcome:
             change = whole.where(arm=arm) / whole.where(arm=baseline)
             left_out = [
                 query
-                for query in [*calls, *self.checks.set_aside]
+                for query in [*self.question.queries, *self.checks.set_aside]
                 if query in unfit or query not in calls
             ]
             more = [f"{len(left_out) - MOST_NAMED} more"] if left_out[MOST_NAMED:] else []

@@ -65,11 +65,11 @@ class Question:
         """
         given = {"sweep": {}, "settings": {}, "replay": "", **study.parameters, **instead}
         crossed = arms.crossed(given["arms"], given["sweep"])
-        if len(crossed) < least_arms:
-            raise InputError("Parameter arms: it needs at least 2, or a `sweep` of several values.")
         versions = sorted({arm.version for arm in crossed.values() if arm.version}, key=major)
         client = versions[-1] if versions else None  # its pgbench drives every arm
         queries = workloads.of_queries(given["queries"], client, given["timeout_s"])
+        if len(crossed) < least_arms and len(queries) == len(given["queries"]):
+            raise InputError("Parameter arms: it needs at least 2, or a `sweep` of several values.")
         steps = set_ups.steps_of(given["setup"])
         scale = next(filter(None, (each.tables_scale for each in queries.values())), 0)
         from pgstudy.workloads.question.replaying import ReplayedQuestion  # which builds on this

@@ -231,12 +231,15 @@ class Tryout:
         for _ in range(2):
             with start() as pg:
                 changes = writes.Changes(pg)
-                answer = self._answer(pg, _keeping_its_rows(query), executions)
+                answer = self._answer(pg, query, executions)
                 is_left_open = pg.connection.info.transaction_status != TransactionStatus.IDLE
                 pg.connection.commit()
                 count = changes.count()
-                tried.answers.append(answer + changes.rows())
                 tried.more["empty_share"] = float(self._matched_nothing and not count)
+                if kept := _keeping_its_rows(query):
+                    self._answer(pg, kept, 1)
+                    changes.count()
+                tried.answers.append(answer + changes.rows())
         may_repeat = (
             _begins_with(query, EXPLAINABLE | READING | _CONTROL)
             and count <= MOST_REPEATED_ROWS * executions
@@ -285,11 +288,11 @@ class Tryout:
         return changes.count() == passes * count
 
 
-def _keeping_its_rows(query: Query) -> Query:
+def _keeping_its_rows(query: Query) -> Query | None:
     """With a COMMIT for its last ROLLBACK, so that what it wrote can be compared."""
     *others, last = query.statements
     if lexer.words(last) not in (["ROLLBACK"], ["ABORT"]):
-        return query
+        return None
     return replace(query, sql="\n;".join([*others, "COMMIT"]))
 
 

@@ -127,7 +127,8 @@ def test_a_dump_from_after_the_log_makes_way_under_row_security(tmp_path):
         "INSERT INTO note VALUES (current_setting('app.owner')::int, true)",
     ]
     write_log(
-        tmp_path, *(f"statement: {sql}" for sql in [*sent, "SELECT FROM note WHERE NOT is_open"])
+        tmp_path,
+        *(f"statement: {sql}" for sql in [*sent, "SELECT owner FROM note WHERE NOT is_open"]),
     )
     done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
     assert not re.search("fail|no rows", (done.report.parent / "files/coverage.csv").read_text())

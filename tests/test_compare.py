@@ -55,11 +55,12 @@ def test_faults_fail_the_gate_open_the_report_and_stop_no_other_trial(tmp_path):
             "fine": "SELECT 1",
         },
     )
+    fine = done.verdicts.pop("fine")
+    assert (fine["rows"], float(fine["ratio"]) > 0) == ("same rows", True)
     assert {name: row["verdict"] for name, row in done.verdicts.items()} == {
         "rows": "different rows",
         **dict.fromkeys(["error", "crash", "script crashes"], "failed"),
         **dict.fromkeys(["ignores the cancel", "script hangs"], "timed out"),
-        "fine": "inconclusive",
     }
     assert "on b, against a: 3 failed, 1 with different rows, 2 timed out" in done.said
     assert "it fails on b with division by zero" in done.said

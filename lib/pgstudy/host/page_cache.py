@@ -62,7 +62,10 @@ def flush(files: Iterable[str | Path]) -> None:
 
 def _evict_one(path: str | Path, size: int) -> int:
     """Returns the pages that stay."""
-    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:  # a server removes some as it starts
+        return 0
     try:
         # Most of a cluster's small files have not been read since they were last evicted.
         if size < _SLOW_TO_EVICT_BYTES and not _resident_pages(descriptor, size):

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -18,7 +19,8 @@ from pgstudy.server.work import Paced, Stream, TimedOut, Work
 WARM_UP_SHARE = 0.1
 # Past this many, the difference between two starts of a server is all the noise that is left.
 MOST_EXECUTIONS = 4000
-QUICK_BELOW_S = 0.001
+# The client shares the backends' CPU if a statement is this quick, or leaves the client this idle.
+QUICK_BELOW_S, IDLE_CLIENT_SHARE = 0.001, 0.1
 # Reading the processes' counters takes time, so idle servers are looked at only this often.
 LOOK_EVERY_S = 0.05
 # An idle server works if it takes this share of a CPU, and more than a backend needs to end.
@@ -104,7 +106,7 @@ class Step:
         self._keep_to(chosen or drawn)
 
     def join_the_backends(self) -> None:
-        """Move this thread to their CPU: waking an idle one can take longer than a statement."""
+        """Move this thread to their CPU: waking an idle one takes long, and never equally long."""
         if self._cpus:
             os.sched_setaffinity(0, self._cpus)
 
@@ -207,14 +209,15 @@ class EqualCounts:
 
     def __init__(self, step: Step, seconds: float) -> None:
         self._step, self._seconds = step, seconds
+        self._client_is_busy: dict[Work, bool] = {}
 
     def run(self) -> None:
         step, spent = self._step, 0.0
         with step.finding_the_cpu():
             count = self._warm_up()
         least = max(work.least_rounds for work in step.works)
-        # A longer statement may send many rows, which a client takes in while it still runs.
-        if step.works[0].slice_s / count < QUICK_BELOW_S:
+        is_quick = step.works[0].slice_s / count < QUICK_BELOW_S
+        if is_quick or not any(self._client_is_busy.values()):
             step.join_the_backends()
         step.begin_evidence()
         for number in range(1, max(least, MOST_EXECUTIONS // count) + 1):
@@ -228,7 +231,7 @@ class EqualCounts:
         """Returns the executions in a slice, which the slowest arm decides."""
         count, spent = 1, 0.0
         while True:
-            taken = self._step.warm_up_round(methodcaller("run", count))
+            taken = self._step.warm_up_round(partial(self._watching_the_client, count))
             if not (slowest := max(taken.values(), default=0)):
                 return count
             spent += slowest
@@ -236,6 +239,14 @@ class EqualCounts:
             if spent >= self._seconds * WARM_UP_SHARE and fitting <= 4 * count:
                 return fitting
             count = min(fitting, 20 * count)
+
+    def _watching_the_client(self, count: int, work: Work) -> list[float]:
+        """A client that takes in many rows does so while the statement runs, on another CPU."""
+        before = time.thread_time()
+        seconds = work.run(count)
+        share = (time.thread_time() - before) / sum(seconds)
+        self._client_is_busy[work] = work.needs_all_cpus or share > IDLE_CLIENT_SHARE
+        return seconds
 
 
 class OnceThrough:

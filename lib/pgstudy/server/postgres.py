@@ -31,7 +31,6 @@ from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.connections import Connection
 from pgstudy.postgres.dump_loading import Loader
-from pgstudy.postgres.working_copy import LARGE_FROM_BYTES
 from pgstudy.server.evidence import Evidence
 from pgstudy.server.query import Query, Statement
 from pgstudy.server.sample import Sample
@@ -59,14 +58,10 @@ def start_with(cluster: Cluster, cache: Cache, files: dict[str, int]) -> dict[st
         cluster.start()
         return {}
     cluster.before_cold_start()
-    # A start reads no large table, and a hypervisor soon takes back memory that lies free. The
-    # statement would then wait for it, so those files go at the last moment.
-    late = {p: size for p, size in files.items() if size >= LARGE_FROM_BYTES and "/base/" in p}
-    early = {path: size for path, size in files.items() if path not in late}
-    resident = page_cache.evict(early) * sum(early.values())
     cluster.start()
-    resident += page_cache.evict(late) * sum(late.values())
-    share = resident / sum(files.values())
+    # A hypervisor soon takes back memory that lies free, and the statement would then wait for it.
+    # So the files go at the last moment.
+    share = page_cache.evict(files)
     if share >= page_cache.COLD_BELOW or not page_cache.can_evict(cache_folder.part("scratch")):
         raise TrialSkipped(NOT_COLD)
     return {"resident_fraction": share}

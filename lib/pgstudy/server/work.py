@@ -22,6 +22,8 @@ class Work:
     # Whether a failed statement is kept as a sample, and doesn't end the study.
     may_fail = False
     writes = False
+    # Whether this process does the work itself, perhaps in threads or other programs.
+    needs_all_cpus = False
     # However long an execution takes.
     least_rounds = 1
     # How many runs the sample's time stands for, if the work fixes that. Otherwise it is one's.
@@ -89,6 +91,8 @@ class Paced(Work):
 
 class Call(Work):
     """A function of this process."""
+
+    needs_all_cpus = True
 
     def __init__(self, sample: Sample, function: Callable[[], object]) -> None:
         super().__init__(sample)

@@ -234,3 +234,25 @@ def test_a_dump_that_lost_its_comments_loads_on_an_old_release(tmp_path):
     arms = {"old": {"version": "9.5"}, "new": {"version": "18"}}
     done = ask(tmp_path, arms=arms, setup="bare.sql", queries={"q": "SELECT count(*) FROM t"})
     assert done.verdicts["q"]["rows"] == "same rows"
+
+
+def test_a_script_makes_the_same_random_rows_whether_or_not_it_is_compressed(tmp_path, room):
+    script = "\ufeffCREATE TABLE IF NOT EXISTS t (x float); INSERT INTO t VALUES (random());"
+    (tmp_path / "plain.sql").write_text(script)
+    (tmp_path / "packed.sql.gz").write_bytes(gzip.compress(script.encode()))
+    cluster = Cluster(Build.at(releases.resolve("18")), room)
+    cluster.init(checksums=False)
+    cluster.start()
+    try:
+        for name in ("plain.sql", "packed.sql.gz"):
+            Loader(cluster).load_file(tmp_path / name)
+        with cluster.connect() as connection:
+            counted = connection.execute("SELECT count(*), count(DISTINCT x) FROM t").fetchall()
+    finally:
+        cluster.stop(clean=False)
+    assert counted == [(2, 1)]
+
+
+def test_a_damaged_zstd_file_gets_one_message(tmp_path):
+    (tmp_path / "dump.zst").write_bytes(b"\x28\xb5\x2f\xfd" + b"\xff" * 99)
+    assert "damaged" in refusal("run", "compare", "-p", "setup", tmp_path / "dump.zst")

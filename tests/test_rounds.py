@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import random
+import time
 
 import numpy as np
 import pytest
@@ -142,6 +144,24 @@ def test_long_work_gets_the_rounds_that_it_asks_for(least):
         work.least_rounds = least
     block(machine, *works)
     assert [len(work.sample.slices) for work in works] == [least, least]
+
+
+@pytest.mark.parametrize(("client_s", "joins"), [(0, True), (0.003, False)])
+def test_only_an_idle_client_joins_the_backends_on_their_cpu(client_s, joins):
+    allowed, seen = os.sched_getaffinity(0), []
+
+    class Watched(Simulated):
+        def run(self, count):
+            seen.append(os.sched_getaffinity(0))
+            until = time.thread_time() + client_s
+            while time.thread_time() < until:
+                pass
+            return super().run(count)
+
+    machine = Machine(3)
+    block(machine, Watched(machine, 0.01), Watched(machine, 0.01), seconds=0.05)
+    assert len(seen[-1]) == (1 if joins else len(allowed))
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_each_round_has_an_order_of_its_own():

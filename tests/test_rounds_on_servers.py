@@ -4,9 +4,12 @@ import subprocess
 
 import psutil
 import pytest
+from psycopg import sql
 from support import PGSTUDY, cli, metrics, query, servers_under, wait_for, write_notebook
 
 from pgstudy import Study
+from pgstudy.analysis import across_runs
+from pgstudy.store.database import Store
 from pgstudy.workloads import pgbench
 from pgstudy.workloads.pgbench_log import PgbenchLog, Turn
 
@@ -190,3 +193,32 @@ def test_an_empty_log_still_gives_the_throughput(tmp_path):
     (tmp_path / "pgbench_log.1").touch()
     log = PgbenchLog(tmp_path, [Turn(100, 102, [])], 6, uncounted=0, cut_off=False)
     assert log.metrics() == {"timeline": [], "tps": 3, "transactions": 6}
+
+
+def test_a_confirmation_keeps_the_length_of_its_rounds():
+    study = Study("test", versions=["18"], blocks=1)
+
+    @study.rounds(side=["a", "b"], seconds=0.01)
+    def work(trial, side):
+        with trial.postgres("18") as pg:
+            reading = pg.in_rounds("q", sql.SQL("SELECT pg_sleep({})").format(0.02))
+            assert not reading.writes
+            yield reading
+
+    again = study.confirm(work, [{"side": "a"}], name="again")
+    assert list(again.samples().executions) == [1]
+
+
+def test_two_runs_are_compared_by_their_blocks_and_not_their_samples():
+    sides = []
+    for _ in range(2):
+        study = Study("test", versions=["18"], blocks=2)
+
+        @study.measure()
+        def work(trial):
+            for seconds in (1, 2, 3):
+                trial.add("q", seconds * trial.block)
+
+        sides.append((study.run_id, work.samples().host[0]))
+    [row] = across_runs.ratios(Store(), *sides)
+    assert row["second / first"] == "1.00× (no interval)"

@@ -198,3 +198,8 @@ def test_a_stray_wal_record_is_no_evidence_about_a_query(wal, rows):
 
     shown = explaining._evidence(side("old", 2, 0), side("new", 1, wal))
     assert [row["Evidence"] for row in shown] == rows
+
+
+def test_a_number_may_stand_on_either_side():
+    share = value(units.SHARE, a=[0.25] * 3)
+    assert ((1 - share).mean, (1 + share).mean) == (0.75, 1.25)

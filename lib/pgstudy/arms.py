@@ -31,6 +31,8 @@ RESERVED_AXES = {
     "ordinal",
     "metrics",
     "started_at",
+    "group",
+    "drift",
 }
 
 
@@ -38,14 +40,7 @@ def grid(axes: Mapping[str, Iterable[Any]], where: Callable[..., bool] | None) -
     """Every combination of the axes' values that `where` accepts."""
     if taken := RESERVED_AXES & axes.keys():
         raise InputError(f"An axis can't be called {min(taken)!r}. Give it another name.")
-    values = [
-        list(
-            dict.fromkeys(
-                _plain(name, value) for value in ([axis] if isinstance(axis, str) else axis)
-            )
-        )
-        for name, axis in axes.items()
-    ]
+    values = [list(dict.fromkeys(_plain(name, v) for v in axis)) for name, axis in axes.items()]
     if (count := math.prod(map(len, values))) > MAX_ARMS:
         raise InputError(
             f"The grid has {count:,} arms, and the limit is {MAX_ARMS:,}. Give fewer values for "

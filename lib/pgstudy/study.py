@@ -63,7 +63,7 @@ class Study:
         self._open_run = OpenRun(name, asked)
         self.parameters = self._open_run.parameters
         self._claims: dict[str, Claim] = {}
-        self._asked: dict[str, tuple[Function, Mapping[str, Iterable[Any]], Where]] = {}
+        self._asked: dict[str, tuple[Function, Mapping[str, Iterable[Any]], Where, float]] = {}
         self._not_surveyed: set[str] = set()
         self._choices = asked.declaration.choices()
 
@@ -203,14 +203,14 @@ class Study:
         """As `measure`, in few blocks: it draws the picture and picks arms, and judges nothing."""
 
         def run(function: Function) -> Results:
-            name, given = f"{function.__name__} survey", _listed(axes)
-            found = self._experiment(name, function, given, where, blocks, survey=True)
+            name = f"{function.__name__} survey"
+            found = self._experiment(name, function, axes, where, blocks, survey=True)
             if not self.measuring and not found:
                 self._not_surveyed.add(function.__name__)
                 found = Results(
                     self._open_run.store, self._open_run.run, function.__name__, found.possible
                 )
-            self._asked[found.name] = function, given, where
+            self._asked[found.name] = self._asked[name]
             return found
 
         return run
@@ -228,7 +228,7 @@ class Study:
         A pick that names every axis is measured even if the survey's `where` left it out. A second
         confirmation needs a `name`, and so does that of an experiment which was no survey.
         """
-        function, axes, where = self._asked[survey.name]
+        function, axes, where, rounds_s = self._asked[survey.name]
         picks = list(wanted)
         # A run from before the study had a survey measured the whole grid at once.
         had_no_survey = survey.name in self._not_surveyed
@@ -243,7 +243,9 @@ class Study:
             picked = any(pick.items() <= arm.items() for pick in picks)
             return arm in picks or (picked and (where is None or where(**arm)))
 
-        found = self._experiment(name or function.__name__, function, axes, is_arm, blocks)
+        found = self._experiment(
+            name or function.__name__, function, axes, is_arm, blocks, rounds_s
+        )
         return survey if had_no_survey and name else found
 
     def announce(self, message: str) -> None:
@@ -271,8 +273,8 @@ class Study:
         survey: bool = False,
         fitted: bool = False,
     ) -> Results:
-        axes = _listed(axes)
-        self._asked[name] = function, axes, where
+        axes = {axis: _listed(labels) for axis, labels in axes.items()}
+        self._asked[name] = function, axes, where, rounds_s
         if inspect.isgeneratorfunction(function):
             rounds_s = rounds_s or ROUNDS_S
         compared = [axis for axis, labels in axes.items() if isinstance(labels, arms.Compared)]
@@ -356,16 +358,11 @@ class Study:
         raise CheckUndecided(reason) if undecided else CheckFailed(reason)
 
 
-def _listed(axes: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
+def _listed(labels: Iterable[Any]) -> list[Any]:
     """So that an axis given as an iterator can be read twice."""
-    return {
-        axis: labels
-        if isinstance(labels, list)
-        else [labels]
-        if isinstance(labels, str)
-        else list(labels)
-        for axis, labels in axes.items()
-    }
+    if isinstance(labels, list):
+        return labels
+    return [labels] if isinstance(labels, str) else list(labels)
 
 
 def _finite(value: float) -> float | None:

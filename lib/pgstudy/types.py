@@ -75,6 +75,12 @@ def _locate(kind: str, value: str, info: ValidationInfo) -> str:
     return str(getattr(info.context, kind)(value)) if info.context else value
 
 
+def located(kind: str, *, optional: bool = False) -> AfterValidator:
+    return AfterValidator(
+        lambda value, info: value if optional and not value else _locate(kind, value, info)
+    )
+
+
 def labelled(*, is_setting: bool) -> AfterValidator:
     """For settings or variables by name. Each value that may be private gives way to a label."""
 
@@ -144,14 +150,10 @@ Version = Annotated[str, BeforeValidator(_version)]
 Versions = Annotated[
     list[Version], BeforeValidator(_one_or_more), Field(min_length=1), AfterValidator(_unique)
 ]
-Server = Annotated[str, AfterValidator(lambda value, info: _locate("server", value, info))]
-ReadOnlyServer = Annotated[
-    str, AfterValidator(lambda value, info: _locate("read_only_server", value, info))
-]
+Server = Annotated[str, located("server")]
+ReadOnlyServer = Annotated[str, located("read_only_server")]
 # The folder or URL of PostgreSQL's source, or nothing.
-Checkout = Annotated[
-    str, AfterValidator(lambda value, info: value and _locate("checkout", value, info))
-]
+Checkout = Annotated[str, located("checkout", optional=True)]
 # A file that `pgstudy export` wrote, or that came with a post.
-Export = Annotated[str, AfterValidator(lambda value, info: _locate("private_file", value, info))]
-LogSource = Annotated[str, AfterValidator(lambda value, info: _locate("log", value, info))]
+Export = Annotated[str, located("private_file")]
+LogSource = Annotated[str, located("log")]

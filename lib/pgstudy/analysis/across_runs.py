@@ -19,12 +19,16 @@ Side = tuple[str, str]
 def ratios(store: Store, first: Side, second: Side) -> list[dict[str, Any]]:
     """Second over first, for each arm and step that both have, with Welch's interval."""
     rows = store.select(
-        """WITH logs AS (
-               SELECT run_id, host, experiment, arm::VARCHAR AS arm, step, count(*) AS n,
-                      avg(ln(seconds)) AS mean, var_samp(ln(seconds)) / count(*) AS error,
-                      bool_or(status = 'timeout') AS timed_out
+        """WITH blocks AS (
+               SELECT run_id, host, experiment, arm::VARCHAR AS arm, step, block,
+                      avg(seconds) AS time, bool_or(status = 'timeout') AS is_bound
                FROM samples
-               WHERE status <> 'error' AND seconds > 0 AND run_id IN ($1, $3) GROUP BY ALL)
+               WHERE status <> 'error' AND seconds > 0 AND run_id IN ($1, $3) GROUP BY ALL),
+           logs AS (
+               SELECT run_id, host, experiment, arm, step, count(*) AS n,
+                      avg(ln(time)) AS mean, var_samp(ln(time)) / count(*) AS error,
+                      bool_or(is_bound) AS timed_out
+               FROM blocks GROUP BY ALL)
            SELECT experiment, arm, step, a, b FROM logs a JOIN logs b USING (experiment, arm, step)
            WHERE a.run_id = $1 AND a.host = $2 AND b.run_id = $3 AND b.host = $4
            ORDER BY 1, 2, 3""",

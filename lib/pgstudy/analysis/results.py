@@ -186,13 +186,12 @@ class Results:
         samples, trials = self._samples, self.trials
         for trial in trials[trials["status"] != "ok"].to_dict("records"):
             own = samples["step"][samples["arm_key"] == trial["arm_key"]]
+            # A trial's own columns hide an axis that has their name.
+            arm = json.loads(trial["arm_key"])
+            labels = [arm[a] if a in ("settings", "reason") else trial[a] for a in self.axes]
             lost = "a failure" if trial["status"] == "error" else f"a skip ({trial['reason']})"
             for step in (own if len(own) else samples["step"]).unique():
-                yield (
-                    (*(trial[axis] for axis in self.axes), step),
-                    trial["block"],
-                    Point(lost=lost),
-                )
+                yield (*labels, step), trial["block"], Point(lost=lost)
 
     def executions(self, arm_key: str, block: int, step: str) -> list[dict[str, Any]]:
         """A sample's rounds, each with its `round`, its `place` and the `times` in it."""

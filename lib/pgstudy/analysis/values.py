@@ -28,8 +28,13 @@ class Value(Grid):
     def __add__(self, other: "Value | float") -> "Value":
         return self._with(other, "+", self.unit)
 
+    __radd__ = __add__
+
     def __sub__(self, other: "Value | float") -> "Value":
         return self._with(other, "-", self.unit)
+
+    def __rsub__(self, reference: float) -> "Value":
+        return self._constant(reference) - self
 
     def __mul__(self, factor: "Value | float") -> "Value":
         is_scale = isinstance(factor, Value) and self.unit in units.WITHOUT_DIMENSION

@@ -261,7 +261,7 @@ def by_cause(diagnoses: Sequence[Diagnosis]) -> dict[str, list[Diagnosis]]:
     return found
 
 
-def advice(frame: pd.DataFrame) -> list[str]:
+def advice(frame: pd.DataFrame, events: Sequence[Event] = ()) -> list[str]:
     """Each trouble's remedy, and then what would make the log say more."""
-    cures = [same[0].remedy for same in by_cause(diagnose(frame)).values()]
+    cures = [same[0].remedy for same in by_cause(diagnose(frame, events)).values()]
     return cures + remedies.logging_advice(frame)

@@ -13,6 +13,7 @@ from pgstudy.autovacuum.entry_table import EntryTable
 from pgstudy.autovacuum.events import Event
 from pgstudy.autovacuum.wording import ENDING
 from pgstudy.errors import InputError
+from pgstudy.host import compressed
 from pgstudy.serverlog import files as log_files
 from pgstudy.serverlog.reader import Log
 
@@ -78,7 +79,7 @@ def _take(log: Log, reading: Reading) -> tuple[int, bool]:
 
 
 def _read_file(file: str, reading: Reading) -> tuple[int, bool]:
-    with log_files.opened(file) as text:
+    with compressed.as_text(file) as text:
         try:
             return _take(Log(text), reading)
         except InputError as error:
@@ -94,7 +95,7 @@ def read(names: Iterable[str]) -> Reading:
     reading = Reading()
     files, empty, unread, all_damaged = log_files.expand(names), [], 0, 0
     for file in files:
-        name = "standard input" if file == log_files.STDIN else Path(file).name
+        name = "standard input" if file == compressed.STDIN else Path(file).name
         before = _found(reading)
         damaged, has_words = _read_file(file, reading)
         if damaged:

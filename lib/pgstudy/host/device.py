@@ -5,23 +5,15 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
+
+from pgstudy.host import page_cache
 
 FILE_BYTES, PAGE_BYTES, RUN_BYTES = 128 << 20, 8192, 1 << 20
 DEPTH = 16
 PHASE_S = 0.3
-
-
-@contextmanager
-def _direct(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _reads_a_second(descriptor: int, size: int, offsets: Sequence[int]) -> float:
@@ -43,7 +35,7 @@ def probe(folder: Path) -> dict[str, float]:
         file.flush()
         os.fsync(file.fileno())
         try:
-            with _direct(file.name) as descriptor:
+            with page_cache.opened(file.name, os.O_DIRECT) as descriptor:
                 return _measured(descriptor)
         except (OSError, AttributeError):
             return {}

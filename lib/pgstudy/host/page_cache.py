@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -30,8 +30,8 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
+def opened(path: str | Path, flags: int = 0) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | flags)
     try:
         yield descriptor
     finally:
@@ -52,21 +52,18 @@ def _resident_pages(descriptor: int, size: int) -> int:
 def flush(files: Iterable[str | Path]) -> None:
     paths = list(files)
     if len(paths) > _MANY_FILES and hasattr(_libc, "syncfs"):
-        with _opened(paths[0]) as descriptor:
+        with opened(paths[0]) as descriptor:
             _libc.syncfs(descriptor)
         return
     for path in paths:
-        with _opened(path) as descriptor:
+        with opened(path) as descriptor:
             os.fsync(descriptor)
 
 
 def _evict_one(path: str | Path, size: int) -> int:
     """Returns the pages that stay."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:  # a server removes some as it starts
-        return 0
-    try:
+    # A server removes some files as it starts.
+    with suppress(FileNotFoundError), opened(path) as descriptor:
         # Most of a cluster's small files have not been read since they were last evicted.
         if size < _SLOW_TO_EVICT_BYTES and not _resident_pages(descriptor, size):
             return 0
@@ -77,8 +74,7 @@ def _evict_one(path: str | Path, size: int) -> int:
         os.fsync(descriptor)
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         return _resident_pages(descriptor, size)
-    finally:
-        os.close(descriptor)
+    return 0
 
 
 def evict(sizes: Mapping[str, int]) -> float:
@@ -97,7 +93,7 @@ def fill(sizes: Mapping[str, int]) -> None:
     """Read whichever of the files are not wholly in the page cache."""
     for path, size in sizes.items():
         if size:
-            with _opened(path) as descriptor:
+            with opened(path) as descriptor:
                 if _resident_pages(descriptor, size) * mmap.PAGESIZE < size:
                     while os.read(descriptor, 1 << 20):
                         pass

@@ -39,8 +39,8 @@ class StoppingRule:
         self._arms = sum(map(len, sets))
         self._limits = limits
         self._precision = limits.precision or (0 if limits.blocks else DEFAULT_PRECISION)
-        # By step, arm, and block with its group.
-        self._logs: dict[str, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(dict))
+        # By step, arm, and block with its group. A step that a trial repeats counts in sum.
+        self._times: dict[str, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(dict))
 
     def add(
         self, trials: Iterable[Mapping[str, Any]], samples: Iterable[Mapping[str, Any]]
@@ -51,7 +51,8 @@ class StoppingRule:
         for sample in samples:
             if self._precision and sample["status"] == "ok" and sample["seconds"]:
                 place = sample["block"], json.loads(sample["metrics"]).get("group")
-                self._logs[sample["step"]][sample["arm"]][place] = math.log(sample["seconds"])
+                times = self._times[sample["step"]][sample["arm"]]
+                times[place] = times.get(place, 0) + sample["seconds"]
 
     def has_block(self, block: int) -> bool:
         return all((block, arm) in self.done for arms in self._sets for arm in arms)
@@ -90,22 +91,21 @@ class StoppingRule:
             return f"every interval was within ±{self._precision * 100:g}%"
         over = 0 < self.budget_s < self.spent_s * (blocks + 1) / blocks
         if over and blocks >= self._least_blocks:
-            minutes = f"{self.budget_s / 60:.3g} minute{'s' if self.budget_s != 60 else ''}"
             aim = (
                 f", short of a precision of ±{self._precision * 100:g}%" if self._precision else ""
             )
-            return f"another block would have passed the budget of {minutes}{aim}"
+            return f"another block would have passed its budget of {self.budget_s:,.0f} s{aim}"
         return None
 
     def _pairs(self) -> Iterator[list[float]]:
         """The logarithms of each arm's ratios to the first of its set that has the same step."""
-        for by_arm in self._logs.values():
+        for by_arm in self._times.values():
             for arms in self._sets:
                 first, *others = [by_arm[arm] for arm in arms if arm in by_arm] or [{}]
                 for other in others:
-                    yield [value - first[at] for at, value in other.items() if at in first]
+                    yield [math.log(s / first[at]) for at, s in other.items() if at in first]
                 if first and len(arms) == 1:
-                    yield list(first.values())
+                    yield list(map(math.log, first.values()))
 
     def _widest(self) -> float:
         reaches = [

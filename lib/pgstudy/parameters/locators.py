@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pgstudy.errors import InputError
+from pgstudy.host import compressed
 from pgstudy.parameters import setup
 from pgstudy.postgres import extensions, releases, setup_files
 from pgstudy.postgres.builds import Build
@@ -154,7 +155,7 @@ class Labeller(Checker):
         self.private[setup.label_of(described)] = str(path)
         small = described["bytes"] <= SHARED_TEXT_BYTES and setup_files.kind_of(path) != "archive"
         if self._share_data and small:
-            with setup_files.opened(path) as file:
+            with compressed.as_bytes(path) as file:
                 described["text"] = file.read(SHARED_TEXT_BYTES).decode("utf-8-sig", "replace")
         return described
 

@@ -5,16 +5,18 @@ import re
 import subprocess
 import tempfile
 import threading
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import psycopg
 
 from pgstudy.errors import InputError, RunError, disk_full
-from pgstudy.host import programs
+from pgstudy.host import compressed, programs
 from pgstudy.postgres import containment, dump_filter, releases, setup_files
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
@@ -74,8 +76,9 @@ class Loader:
         if kind != "script":
             self._load_dump(path, kind == "archive")
         elif setup_files.is_compressed(path):
-            with setup_files.opened(path) as file:
-                self._psql(build, path.name, path.parent, _chunks(file))
+            with compressed.as_bytes(path) as file:
+                first = b"%b %b" % (_SEED.encode(), file.readline().removeprefix(BOM_UTF8))
+                self._psql(build, path.name, path.parent, chain([first], _chunks(file)))
         else:
             quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b"'", b"''")
             self._psql(build, path.name, path.parent, [b"%b \\i '%b'" % (_SEED.encode(), quoted)])
@@ -103,7 +106,7 @@ class Loader:
                 )
         if is_archive or re.search(rb"(?m)^CREATE DATABASE", head):
             database = "template1"  # so that `postgres` can be made anew, with the dump's locale
-        with _unpacked(client, path) if is_archive else setup_files.opened(path) as sql:
+        with _unpacked(client, path) if is_archive else compressed.as_bytes(path) as sql:
             output = self._psql(client, path.name, path.parent, fitter.fitted(sql), database)
         if b"database cluster dump" in head:
             self._unstated = f"{path.name} doesn't say the locale of the database postgres"
@@ -297,7 +300,7 @@ def _unpacked(client: Build, path: Path, *options: str) -> Iterator[IO[bytes]]:
     }
     with ExitStack() as stack:
         said = stack.enter_context(tempfile.TemporaryFile())
-        source = stack.enter_context(setup_files.opened(path)) if packed else None
+        source = stack.enter_context(compressed.as_bytes(path)) if packed else None
         restore = stack.enter_context(
             programs.guarded(command, stderr=said, **pipes, **_as_user(path.parent))
         )

@@ -1,19 +1,17 @@
 """A set-up file: what kind it is, and a digest of all that loading it reads."""
 
 import hashlib
-import lzma
 import re
 import secrets
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import xxhash
 
 from pgstudy.errors import InputError
+from pgstudy.host import compressed
 
 Kind = Literal["script", "plain dump", "archive"]
 HEAD_BYTES = 1 << 14
@@ -37,23 +35,8 @@ def is_compressed(path: Path) -> bool:
         return file.read(6).startswith(_COMPRESSED)
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
-    """The file's bytes, unpacked if it is compressed."""
-    from xopen import xopen
-
-    try:
-        # By its content, and not by its name.
-        with path.open("rb") as raw, xopen(raw, "rb", threads=0) as file:
-            yield file
-    except BrokenPipeError:
-        raise
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Can't read {path}: {error}. Check the file.") from None
-
-
 def head_of(path: Path) -> bytes:
-    with opened(path) as file:
+    with compressed.as_bytes(path) as file:
         return file.read(HEAD_BYTES)
 
 
@@ -89,9 +72,13 @@ def sql_of(path: Path) -> Iterator[str]:
     included = _read_by(path, path.parent, set()) if kind_of(path) == "script" else ()
     for file in (path, *(file for file in included if file and file.suffix.endswith("sql"))):
         if file.is_file():
-            with opened(file) as content:
-                for lines in iter(partial(content.readlines, 1 << 22), []):
-                    yield b"".join(lines).decode(errors="replace")
+            yield from _pieces(file)
+
+
+def _pieces(path: Path) -> Iterator[str]:
+    with compressed.as_bytes(path) as file:
+        for lines in iter(partial(file.readlines, 1 << 22), []):
+            yield b"".join(lines).decode(errors="replace")
 
 
 def digest_of_reads(sql: str, folder: Path) -> str:
@@ -113,10 +100,8 @@ def digest_of(files: list[Path | None]) -> str:
 
 def _read_by(script: Path, folder: Path, seen: set[Path]) -> Iterator[Path | None]:
     """The files that a script reads when psql runs in `folder`. None stands for unknown ones."""
-    with opened(script) as file:
-        for lines in iter(partial(file.readlines, 1 << 22), []):
-            text = b"".join(lines).decode(errors="replace")
-            yield from _named_in(text, script.parent, folder, seen)
+    for text in _pieces(script):
+        yield from _named_in(text, script.parent, folder, seen)
 
 
 def _named_in(sql: str, home: Path, folder: Path, seen: set[Path]) -> Iterator[Path | None]:

@@ -90,4 +90,6 @@ def _prepare(connection: Connection, name: bytes, text: bytes) -> bytes:
 
 
 def text_of(statement: Statement | Query) -> str:
-    return statement.shown or statement.sql if isinstance(statement, Query) else str(statement)
+    if isinstance(statement, Query):
+        return statement.shown or statement.sql
+    return statement if isinstance(statement, str) else statement.as_string()

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pgstudy import progress
 from pgstudy.errors import InputError, suggest
-from pgstudy.postgres import lexer, setup_files
+from pgstudy.host import compressed
+from pgstudy.postgres import lexer
 from pgstudy.serverlog import files
 from pgstudy.serverlog.lines import SEVERITY
 from pgstudy.serverlog.message import Message, pattern_of
@@ -32,7 +33,7 @@ def read(sources: Sequence[str], log_line_prefix: str = "") -> dict[str, Databas
     def messages() -> Iterator[Message]:
         with progress.count("Reading", "messages") as shown:
             for file in files.expand(sources):
-                with files.opened(file) as text:
+                with compressed.as_text(file) as text:
                     if delimiter := _delimiter_of_statistics(log := Log(text)):
                         _add_statistics(dropwhile(str.isspace, log.lines()), delimiter, found)
                         continue
@@ -135,5 +136,5 @@ def chosen(databases: dict[str, Database], wanted: str, dumps: Sequence[Path]) -
 def _head_of(dump: Path) -> bytes:
     if not dump.exists():
         raise InputError(f"There is no set-up file at {dump}. Check the path.")
-    with setup_files.opened(dump / "toc.dat" if dump.is_dir() else dump) as file:
+    with compressed.as_bytes(dump / "toc.dat" if dump.is_dir() else dump) as file:
         return file.read(DUMP_HEAD_BYTES)

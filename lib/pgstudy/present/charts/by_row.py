@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,7 @@ def stacked(
         rows = np.arange(len(parts))
         left = np.zeros(len(parts))
         handles: dict[str, Any] = {}
-        for name, colour in zip(parts, (*PALETTE, GREY), strict=False):
+        for name, colour in zip(parts, cycle((*PALETTE, GREY))):
             colour = "#c4cad0" if name in ("remainder", "unexplained") else colour
             widths = parts[name].to_numpy(dtype=float)
             # A negative part is drawn to the left of zero.

@@ -35,6 +35,7 @@ from pgstudy.types import (
     Text,
     Version,
     labelled,
+    located,
     names_file,
 )
 from pgstudy.workloads.pgbench_script import BUILT_IN
@@ -199,10 +200,6 @@ def _as_list(given: Any) -> Any:
     ]
 
 
-def _extension(wanted: str, info: ValidationInfo) -> str:
-    return str(info.context.extension(wanted)) if info.context else wanted
-
-
 def _from_file(given: Any, info: ValidationInfo) -> Any:
     if isinstance(given, str):
         return configuration.read(info.context.path(given) if info.context else Path(given))
@@ -243,13 +240,7 @@ _QUESTION = (
 )
 # The id of a run of `compare`, or "latest", whose question is asked again.
 EarlierQuestion = Annotated[str, TakesFrom("compare", _QUESTION)]
-
-
-def _replay_file(name: str, info: ValidationInfo) -> str:
-    return str(info.context.private_file(name)) if name and info.context else name
-
-
-Replay = Annotated[str, AfterValidator(_replay_file)]
+Replay = Annotated[str, located("private_file", optional=True)]
 
 
 class ArmForm(_Form):
@@ -259,7 +250,7 @@ class ArmForm(_Form):
     setup: Setup = ""
     variables: _Variables = {}
     extensions: Annotated[
-        list[Annotated[str, AfterValidator(_extension)]], BeforeValidator(_as_list)
+        list[Annotated[str, located("extension")]], BeforeValidator(_as_list)
     ] = []
     # Settings, modules and functions that may act outside the server or outlast a rollback.
     allow: Annotated[

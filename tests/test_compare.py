@@ -303,3 +303,8 @@ def test_a_sweep_that_is_too_large_is_refused(tmp_path):
     assert (
         "200,000,000 arms, and the limit is 10,000" in ask(tmp_path, status=2, sweep=sweep).stderr
     )
+
+
+def test_a_late_row_of_values_is_compared_too(tmp_path):
+    late = {"sql": f"SELECT $1::int = 130 AND {ON_B}", "values": [[n] for n in range(150)]}
+    assert ask(tmp_path, queries={"q": late}).verdicts["q"]["rows"] == "different rows"

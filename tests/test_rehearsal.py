@@ -257,3 +257,84 @@ def test_a_functions_writes_a_role_and_the_applications_own_timeout_count(tmp_pa
     )
     done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
     assert {row["verdict"] for row in done.rows} == {"different rows", "timed out"}
+
+
+def rows_by_query(done):
+    return {row["query"].split(maxsplit=1)[1]: row["rows"] for row in done.rows}
+
+
+def test_every_execution_is_compared_and_a_written_row_counts_for_its_writer(tmp_path):
+    (tmp_path / "setup.sql").write_text(
+        """CREATE TABLE t AS SELECT generate_series(1, 150) AS n; CREATE TABLE doc (n int);
+        CREATE TABLE click (n int); CREATE TABLE audit (v text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN INSERT INTO audit VALUES (version()); RETURN NEW; END';
+        CREATE TRIGGER note AFTER INSERT ON doc FOR EACH ROW EXECUTE FUNCTION note()"""
+    )
+    sent = [f"SELECT n = 130 AND version() ~ 'SQL 18' FROM t WHERE n = {n}" for n in range(1, 151)]
+    sent += [f"INSERT INTO {table} VALUES (1)" for table in ("click", "doc", "click")]
+    write_log(tmp_path, *(f"statement: {sql}" for sql in sent))
+    assert rows_by_query(rehearsed(tmp_path, versions="15,18", setup="setup.sql")) == {
+        "select t": "different rows",
+        "insert doc": "different rows",
+        "insert click": "same rows",
+    }
+
+
+def test_errors_in_the_log_roll_back_and_use_up_keys_as_they_did(room):
+    (room / "app.sql").write_text(
+        """CREATE TABLE person (id serial PRIMARY KEY, mail text UNIQUE, n int CHECK (n > 0));
+        CREATE TABLE visit (person int REFERENCES person); INSERT INTO person (mail) VALUES ('a')"""
+    )
+    sent = ["INSERT INTO person (mail) VALUES ('a')"]
+    sent += ["INSERT INTO person (mail, n) VALUES ('b', 100)", "INSERT INTO visit VALUES (3)"]
+    sent += ["BEGIN", "UPDATE person SET n = n - 60", "SELECT 1 / 0", "COMMIT"] * 2
+    sent += [
+        "BEGIN",
+        "SAVEPOINT s",
+        "SELECT 1 / 0",
+        "ROLLBACK TO s",
+        "INSERT INTO visit VALUES (1)",
+    ]
+    sent += ["COMMIT", "SELECT person FROM visit WHERE person = 1"]
+    cluster = Cluster(build := Build.at(releases.resolve("14")), room, LOGGING)
+    cluster.init(checksums=False)
+    cluster.start()
+    try:
+        psql = [build.program("psql"), *cluster.client_options()]
+        execute([*psql, "-f", room / "app.sql"])
+        begun = cluster.log.stat().st_size
+        execute(psql, input=";\n".join(sent))
+        (room / "postgresql.log").write_text(cluster.read_log(begun))
+    finally:
+        cluster.stop()
+    done = rehearsed(room, setup="app.sql")
+    assert not re.search("fail|no rows", (done.report.parent / "files/coverage.csv").read_text())
+    assert len(done.rows) == 4
+
+
+def test_a_dump_from_after_the_log_makes_way_for_any_kind_of_key(tmp_path):
+    (tmp_path / "setup.sql").write_text(
+        """CREATE TABLE place (city text, street text, UNIQUE (city, street));
+        CREATE TABLE stay (nights int4range, EXCLUDE USING gist (nights WITH &&));
+        INSERT INTO place VALUES ('X', '1, Main St'); INSERT INTO stay VALUES ('[1,5)')"""
+    )
+    sent = ["INSERT INTO place VALUES ('X', '1, Main St')", "INSERT INTO stay VALUES ('[1,5)')"]
+    write_log(tmp_path, *(f"statement: {sql}" for sql in sent))
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
+    assert rows_by_query(done) == {"insert place": "same rows", "insert stay": "same rows"}
+
+
+def test_settings_that_were_set_together_stay_and_a_number_stays_private(tmp_path):
+    (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT 4111111111111111 AS n")
+    sent = [
+        "SELECT set_config('app.a', '1', false), set_config('app.b', '2', false)",
+        "SELECT set_config('app.a', '3', false)",
+        "SELECT 1 FROM t WHERE current_setting('app.a') || current_setting('app.b') = '32'",
+        "DELETE FROM t WHERE n=4111111111111111and true",
+    ]
+    write_log(tmp_path, *(f"statement: {sql}" for sql in sent))
+    done = rehearsed(tmp_path, setup="setup.sql")
+    assert {row["verdict"] for row in done.rows if "delete" in row["query"]} == {"failed"}
+    assert rows_by_query(done) == {"select t": "same rows", "delete t": "not compared: no rows"}
+    assert "41111111" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])

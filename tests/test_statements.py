@@ -227,7 +227,7 @@ def test_a_configuration_is_read_with_its_includes_or_from_an_export(tmp_path):
         assert found == {"work_mem": "8MB", "jit": "off", "search_path": '"it\'s", #'}
 
 
-def test_a_failed_statement_and_a_further_fetch_are_not_replayed(tmp_path):
+def test_a_failed_statement_and_a_further_fetch_are_no_queries(tmp_path):
     read, values = "SELECT * FROM a WHERE n > $1", "DETAIL:  parameters: $1 = '5'"
     log = log_of(
         *("duration: 1 ms  bind <unnamed>: INSERT INTO a VALUES ($1)", values, "failed"),
@@ -235,7 +235,7 @@ def test_a_failed_statement_and_a_further_fetch_are_not_replayed(tmp_path):
         *(f"duration: 10 ms  execute fetch from S_1/C_2: {read}", values, ran("COMMIT")),
     )
     [entry] = queries_of(log.replace("LOG:  failed", "ERROR:  duplicate key"), tmp_path)
-    assert (entry["logged_ms"], len(replayed(tmp_path)[0]["steps"])) == (14, 4)
+    assert (entry["logged_ms"], len(replayed(tmp_path)[-1]["steps"])) == (14, 4)
 
 
 def test_what_holds_for_one_transaction_stays_in_it(tmp_path):

@@ -86,7 +86,8 @@ def public_error(sqlstate: str | None, fields: Any = None, statement: str = "") 
     if fields and not (fields.source_file or "pl").startswith("pl"):
         names = [fields.table_name, fields.column_name, fields.constraint_name]
         if sqlstate.startswith("42") and fields.statement_position:
-            own = {t.text.strip('"').lower() for t in lexer.tokens(statement) if t.kind != "string"}
+            tokens = lexer.tokens(statement)
+            own = {text.strip('"').lower() for kind, text in tokens if kind in ("word", "name")}
             quoted = re.findall(r'"([\w.]+)"|function ([\w.]+)\(', fields.message_primary)
             names += [name for name in map("".join, quoted) if {*name.lower().split(".")} <= own]
     about = f" at {', '.join(filter(None, names))}" if any(names) else ""

@@ -59,7 +59,8 @@ def write(
     _say_what_is_left_out(ran)
     if not ran.groups:
         raise InputError(f"There is no query in that. {HOW_TO_LOG}")
-    records = list(groups.as_records({name: samples[name] for name in queries}, kept))
+    replayed = {name: samples[name] for name in queries} | {groups.FAILED: ran.failed}
+    records = list(groups.as_records(replayed, kept))
     if records and not any(record["role"] for record in records):
         say(NO_SESSIONS)
     to_fill_in = {

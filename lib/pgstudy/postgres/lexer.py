@@ -16,7 +16,7 @@ _STRING = (
 _TOKEN = re.compile(
     rf"(?P<space>\s+|--[^\n]*)|(?P<string>{_STRING})|(?P<name>\"(?:[^\"]++|\"\")*+\")"
     rf"|(?P<word>{_WORD})|(?P<parameter>\$\d+)"
-    r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)"
+    r"|(?P<number>0[xXoObB][\da-fA-F_]+|(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][-+]?\d+)?)"
     r"|(?P<comment>/\*)|(?P<open>['\"]|\$\w*\$)|(?P<sign>.)",
     re.DOTALL,
 )

@@ -46,6 +46,13 @@ class Table(NamedTuple):
     rows: int
     columns: list[Column]
 
+    def only(self, chosen: NDArray[np.bool_]) -> "Table":
+        columns = [
+            Column(hashes[chosen], None if numbers is None else numbers[chosen], tolerance)
+            for hashes, numbers, tolerance in self.columns
+        ]
+        return Table(self.name, int(chosen.sum()), columns)
+
 
 Answer = list[Table]
 
@@ -107,6 +114,8 @@ def _mixed(rows: int, columns: Iterable[NDArray[np.uint64]]) -> NDArray[np.uint6
 
 def _same_in(a: Table, b: Table, places: Sequence[int]) -> bool:
     """Whether two tables of one size have the same rows, as far as these columns go."""
+    if all(a.columns[n].hashes.tobytes() == b.columns[n].hashes.tobytes() for n in places):
+        return True
     exact: list[NDArray[np.uint64]] = []
     inexact: list[tuple[NDArray[np.float64], float]] = []
     for x, y in ((a.columns[place], b.columns[place]) for place in places):

@@ -1,8 +1,9 @@
 """What a server did to its tables, by its own counters and the rows that it now holds."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -103,8 +104,8 @@ class Changes:
             found |= {(oid, n) for n, (a, b) in pairs if a.hashes.sum() != b.hashes.sum()}
         return found
 
-    def rows(self) -> answers.Answer:
-        """For each changed table, its new rows, and a checksum of the old ones if any are gone."""
+    def _lost_rows(self) -> dict[str, bool]:
+        """By each changed table's name, whether any of its rows are gone."""
         lost_rows: dict[str, bool] = {}
         for oid, state in self.tables.items():
             if not state.is_catalog:
@@ -113,13 +114,22 @@ class Changes:
                 while state.parent:  # so that arms may partition a table in different ways
                     state = self._now[state.parent]
                 lost_rows[state.name] = lost or lost_rows.get(state.name, False)
-        found: answers.Answer = []
-        is_new = self._is_recent("xmin")
-        for name, lost in sorted(lost_rows.items()):
-            queries = [f"SELECT * FROM {name} WHERE {is_new}"]
-            if lost:
-                columns = [column for (column,) in self._pg.execute(_PLAIN_COLUMNS, [name])]
-                checksum = f"sum(hashtext(ROW({', '.join(columns)})::text))"
-                queries.append(f"SELECT count(*), {checksum} FROM {name} WHERE NOT {is_new}")
-            found += answers.of(self._pg.attempt(";".join(queries)).results, name)
-        return found
+        return dict(sorted(lost_rows.items()))
+
+    def new_rows(self) -> Iterator[tuple[answers.Table, Any]]:
+        """Those of each changed table, and for each row, the transaction that last wrote it."""
+        for name in self._lost_rows():
+            query = f"SELECT xmin::text::int8, * FROM {name} WHERE {self._is_recent('xmin')}"
+            [table] = answers.of(self._pg.attempt(query).results, name)
+            yield table._replace(columns=table.columns[1:]), table.columns[0].numbers
+
+    def old_rows(self) -> Iterator[answers.Table]:
+        """A checksum of those that stay, for each table that has lost some."""
+        for name in (name for name, lost in self._lost_rows().items() if lost):
+            columns = [column for (column,) in self._pg.execute(_PLAIN_COLUMNS, [name])]
+            checksum = f"sum(hashtext(ROW({', '.join(columns)})::text))"
+            query = f"SELECT count(*), {checksum} FROM {name} WHERE NOT {self._is_recent('xmin')}"
+            yield from answers.of(self._pg.attempt(query).results, name)
+
+    def rows(self) -> answers.Answer:
+        return [*(table for table, _ in self.new_rows()), *self.old_rows()]

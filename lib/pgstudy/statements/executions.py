@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pgstudy.serverlog.message import Message
 
@@ -12,7 +12,6 @@ _STATEMENT = re.compile(
     re.DOTALL,
 )
 _PARAMETER = re.compile(r"\$\d+ = (NULL|'(?:[^']|'')*')")
-_COMMIT = re.compile(r"(?i)\s*(COMMIT|END)( WORK| TRANSACTION)?[\s;]*$")
 UNNAMED = "<unnamed>"
 FETCH = "execute fetch from"
 _FOLLOWING = {("parse", "bind"), ("parse", "execute"), ("bind", "execute"), ("execute", FETCH)}
@@ -34,6 +33,7 @@ class Execution:
     # That message's place in the log.
     number: int
     awaits_duration: bool = False
+    has_failed: bool = False
 
     @property
     def values(self) -> list[str | None]:
@@ -51,10 +51,13 @@ def of_messages(messages: Iterable[Message]) -> Iterator[Execution]:
         if message.severity == "ERROR":
             last = held.pop(message.process, None)
             if last and (last.awaits_duration or last.stage in ("parse", "bind")):
-                last = None  # it never ran to its end
+                yield replace(last, has_failed=True)
+                continue
             yield from filter(None, [last])
-            if _COMMIT.match(message.statement):  # which has rolled its transaction back
-                yield Execution(message.process, "ROLLBACK", 0, "", message, "statement", number)
+            failed = Execution(
+                message.process, message.statement, 0, "", message, "statement", number
+            )
+            yield replace(failed, has_failed=True)
         if message.severity not in ("LOG", "") or not (text := message.text.rstrip()):
             continue
         if not (found := _STATEMENT.fullmatch(text)):

@@ -21,6 +21,8 @@ MOST_GROUPS = 5000
 SLOW_FROM_MS, SLOW_FACTOR = 10, 10
 SLOW = "when slow"
 USUAL_LEAST_CUT_BYTES = 32
+# In a replay file, the query of an INSERT that failed in the log. It is sent, but never judged.
+FAILED = "failed in the log"
 RARE = "statements that take little of the time"
 
 
@@ -42,7 +44,9 @@ class Group:
     def table(self) -> str:
         """The first that it names."""
         named = r"(?i)\b(?:from|into|update)\s+(?:\S+\.)?\"?([a-z_]\w*)"
-        return next((found[1] for text in self.texts if (found := re.search(named, text))), "")
+        other_from = r"(?i)\b(?:(?:extract|substring|trim|overlay) ?\([^()]*?|distinct )from\b"
+        texts = (re.sub(other_from, "", text) for text in self.texts)
+        return next((found[1] for text in texts if (found := re.search(named, text))), "")
 
     def sample(self) -> list[Transaction]:
         """In the log's order."""
@@ -139,6 +143,8 @@ class Database:
     def __init__(self) -> None:
         self.groups: dict[tuple[str, ...], Group] = {}
         self.left_out: dict[str, float] = defaultdict(float)
+        # The INSERTs that failed in the log's beginning.
+        self.failed: list[Transaction] = []
         self._chance = random.Random(0)
         self._count = self._steps = 0
         self._milliseconds = 0.0
@@ -166,7 +172,12 @@ class Database:
             self.leave_out(RARE, self.groups.pop(group.texts).milliseconds)
 
     def add(self, transaction: Transaction) -> None:
-        group = self.count(transaction.texts, 1, transaction.milliseconds)
+        if not any(texts := transaction.texts):
+            has_room = self._is_at_the_beginning and len(self.failed) < MOST_IN_A_ROW
+            if has_room and _has_its_values(transaction, set()):
+                self.failed.append(transaction)
+            return
+        group = self.count(texts, 1, transaction.milliseconds)
         if self._is_at_the_beginning:
             group.first.append(transaction)
             self._end_of_the_beginning = max(self._end_of_the_beginning, transaction.place)
@@ -247,5 +258,8 @@ def as_records(
             "query": name,
             "role": transaction.role,
             "settings": list(map(sent, transaction.settings)),
-            "steps": [of_step(step, groups[name].texts) for step in transaction.steps],
+            "steps": [
+                of_step(step, transaction.texts if name == FAILED else groups[name].texts)
+                for step in transaction.steps
+            ],
         }

@@ -104,7 +104,7 @@ def _of_short(sql: str) -> Shape:
     elif re.match(r"(?i)(PREPARE TRANSACTION|COMMIT PREPARED|ROLLBACK PREPARED)", text):
         kind = OTHER
     elif kind == QUERY and _ABOUT_THE_SERVER.search(text):
-        kind = MONITORING
+        kind = OTHER if "advisory_" in text.lower() else MONITORING
     elif kind == QUERY and re.search(r"(?i)\b(INSERT INTO|DELETE FROM|UPDATE \S+ SET)\b", text):
         kind = WRITE
     elif kind == QUERY and re.match(r"(?i)SELECT (pg_catalog\.)?set_config\(", text):

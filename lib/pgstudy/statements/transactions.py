@@ -42,6 +42,8 @@ class Transaction:
     steps: list[Step] = field(default_factory=list)
     milliseconds: float = 0
     has_written: bool = False
+    # By an error, after which its COMMIT only rolls back.
+    is_aborted: bool = False
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -82,7 +84,9 @@ class Sessions:
                     session = None
                 session = session or _Session(database, role)
             self._sessions[execution.process] = session
-            if (shape := shapes.of(execution.sql)).kind != shapes.SEVERAL:
+            if execution.has_failed:
+                yield from self._take_failure(session, execution)
+            elif (shape := shapes.of(execution.sql)).kind != shapes.SEVERAL:
                 yield from self._take(session, execution, shape)
             else:
                 for part in _parts_of(execution, is_in_transaction=bool(session.open)):
@@ -104,6 +108,19 @@ class Sessions:
     def _leave_out(self, session: _Session, execution: Execution, why: str) -> tuple[()]:
         self.left_out[session.database, why] += execution.milliseconds
         return ()
+
+    def _take_failure(self, session: _Session, execution: Execution) -> Iterable[Transaction]:
+        if session.open:
+            session.open.is_aborted = True
+        if (shape := shapes.of(execution.sql)).kind == shapes.END:
+            return self._take(session, replace(execution, has_failed=False), shape)
+        if lexer.first_word(shape.text) != "INSERT" or _why_unusable(execution, shape):
+            return ()
+        # It may have used up keys of a sequence, and later statements name those that follow.
+        sent = [_unlogged(execution, "BEGIN"), execution, _unlogged(execution, "ROLLBACK")]
+        steps = [Step(each, Shape(shapes.HELPER, "")) for each in sent]
+        settings = tuple(session.settings.values())
+        return [Transaction(session.database, session.role, settings, (execution.number, 0), steps)]
 
     def _take(self, session: _Session, execution: Execution, shape: Shape) -> Iterable[Transaction]:
         """Returns the transactions that are whole with this execution."""
@@ -137,6 +154,9 @@ class Sessions:
         current = session.open or Transaction(
             session.database, session.role, tuple(session.settings.values())
         )
+        if current.is_aborted and kind == shapes.END:
+            step = Step(replace(execution, sql="ROLLBACK", name="", stage="statement"), shape)
+        current.is_aborted = False  # only ROLLBACK TO can have run since the error
         self._add(current, step)
         if not is_alone and kind != shapes.END:
             session.open = current
@@ -166,7 +186,9 @@ class Sessions:
             ):
                 held = _name_in(step.execution.sql)
         if not any(transaction.texts):
-            self.left_out[session.database, HOUSEKEEPING] += transaction.milliseconds
+            is_ddl = any(lexer.first_word(s.execution.sql) == "CREATE" for s in transaction.steps)
+            why = shapes.OTHER if is_ddl else HOUSEKEEPING
+            self.left_out[session.database, why] += transaction.milliseconds
             return ()
         if not held:
             return (transaction,)
@@ -220,11 +242,14 @@ def _note_setting(session: _Session, execution: Execution) -> None:
     name, verb = (found[2] or found[3] or "").lower(), (found[1] or "SELECT").upper()
     if verb == "SELECT" and not re.search(r"(?i),\s*'?(f|false|off|0)'?(::\w+)?\s*\)", sql):
         return  # set_config for this transaction alone
+    if verb == "SELECT":
+        name = " ".join(re.findall(r"(?i)set_config\(\s*'([^']*)'", sql)).lower() or name
     if verb == "DISCARD" and name == "all":
         session.settings.clear()
     elif verb == "RESET" and name == "all":  # which leaves the role
         session.settings = {n: s for n, s in session.settings.items() if n in ("role", "session")}
     elif verb != "DISCARD":
         session.settings.pop(name, None)
-        if verb != "RESET":
+        # A statement that set it along with others stays, so its RESET must too.
+        if verb != "RESET" or any(name in names.split() for names in session.settings):
             session.settings[name] = execution

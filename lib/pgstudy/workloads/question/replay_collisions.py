@@ -14,7 +14,10 @@ from pgstudy.postgres import lexer
 from pgstudy.server.postgres import Postgres
 from pgstudy.workloads.question.replay_file import Logged
 
-UNIQUE_VIOLATION, FOREIGN_KEY_VIOLATION = "23505", "23503"
+UNIQUE_VIOLATION, EXCLUSION_VIOLATION, FOREIGN_KEY_VIOLATION = "23505", "23P01", "23503"
+_KEY_THERE = re.compile(
+    r"(?s)(?:.* with existing key|Key) \((.*?)\)=\((.*)\)(?: already exists)?\."
+)
 MOST_KEYS_TRIED = 3
 _PARENT = """SELECT confrelid::regclass::text, relname FROM pg_constraint
     JOIN pg_class ON pg_class.oid = confrelid WHERE conrelid = %s::regclass AND conname = %s"""
@@ -32,7 +35,7 @@ class Collisions:
 
     def __init__(self, pg: Postgres, logged: Logged) -> None:
         self._pg, self._logged = pg, logged
-        self._keys_tried: list[int] = []
+        self._keys_tried: dict[str, list[int]] = {}
         # By sequence: the key that it gives this transaction, and in SQL where it stands then.
         self._first_keys: dict[str, int] = {}
         self._afterwards: dict[str, str] = {}
@@ -43,29 +46,33 @@ class Collisions:
         if not fields.get("table"):
             return False
         table = sql.Identifier(fields["schema"], fields["table"]).as_string(self._pg.connection)
+        made_way = False
         with suppress(StatementFailed):
-            if failure.sqlstate == UNIQUE_VIOLATION:
-                return self._delete_row(table, fields["constraint"], fields["detail"])
-            if failure.sqlstate == FOREIGN_KEY_VIOLATION:
-                return self._offer_logged_key(table, fields["constraint"])
-        return False
+            if failure.sqlstate in (UNIQUE_VIOLATION, EXCLUSION_VIOLATION):
+                made_way = self._delete_row(table, fields["constraint"], fields["detail"])
+            elif failure.sqlstate == FOREIGN_KEY_VIOLATION:
+                made_way = self._offer_logged_key(table, fields["constraint"])
+            for sequence, first in self._first_keys.items():
+                self._pg.execute("SELECT setval(%s, %s, false)", [sequence, first])
+        return made_way
 
     def _delete_row(self, table: str, index: str, detail: str) -> bool:
         """With no cascade. The sequence gives its key again, so that other rows still find it."""
         pg = self._pg
-        if not (key := re.fullmatch(r"(?s)Key \((.*?)\)=\((.*)\) already exists\.", detail)):
+        if not (key := _KEY_THERE.fullmatch(detail)):
             return False
         columns, values = key[1], key[2].split(", ") if ", " in key[1] else [key[2]]
+        compared = f"({columns})"
+        if len(values) != len(columns.split(", ")):  # a value holds a comma
+            compared, values = f"concat_ws(', ', {columns})", [key[2]]
         wanted = ", ".join(sql.Literal(value).as_string(pg.connection) for value in values)
         [(serial, sequence)] = pg.execute(_SERIAL, [table]) or [("NULL", None)]
         pg.execute("SET session_replication_role = replica")
-        where = f"({columns}) = ({wanted}) AND {pg.value(_PREDICATE, [table, index])}"
+        where = f"{compared} = ({wanted}) AND {pg.value(_PREDICATE, [table, index])}"
         gone = pg.execute(f"DELETE FROM {table} WHERE {where} RETURNING {serial}")
         if gone and sequence and serial not in columns.split(", "):
             stood = pg.value(f"SELECT last_value FROM {sequence}")
             self._rewind(sequence, self._first_keys.get(sequence, gone[0][0]), str(stood))
-        for name, first in self._first_keys.items():
-            pg.execute("SELECT setval(%s, %s, false)", [name, first])
         return bool(gone)
 
     def _offer_logged_key(self, table: str, constraint: str) -> bool:
@@ -76,10 +83,11 @@ class Collisions:
         if not (parent and any(inserts.search(sent.sql) for sent in steps)):
             return False
         [(serial, sequence)] = pg.execute(_SERIAL, [parent]) or [("", "")]
-        if not sequence or len(self._keys_tried) == MOST_KEYS_TRIED:
+        tried = self._keys_tried.setdefault(sequence, [])
+        if not sequence or len(tried) == MOST_KEYS_TRIED:
             return False
         text = " ".join(f"{sent.sql} {sent.values}" for sent in steps)
-        numbers = {*map(int, re.findall(r"(?<![$\w])\d{1,18}\b", text))} - {*self._keys_tried}
+        numbers = {*map(int, re.findall(r"(?<![$\w])\d{1,18}\b", text))} - {*tried}
         key = pg.value(
             f"SELECT (SELECT n FROM unnest('{{{','.join(map(str, numbers))}}}'::int8[]) n"
             f" WHERE n > 0 AND NOT EXISTS (SELECT FROM {parent} p WHERE p.{serial} = n.n)"
@@ -87,10 +95,9 @@ class Collisions:
         )
         if key is None:
             return False
-        self._keys_tried.append(key)
+        tried.append(key)
         stood = pg.value(f"SELECT last_value FROM {sequence}")
         self._rewind(sequence, key, f"greatest({stood} - 1, (SELECT max({serial}) FROM {parent}))")
-        pg.execute("SELECT setval(%s, %s, false)", [sequence, key])
         return True
 
     def _rewind(self, sequence: str, key: int, afterwards: str) -> None:

@@ -18,6 +18,7 @@ from pgstudy.postgres.connections import Execution
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.session import Session
 from pgstudy.server.work import TimedOut
+from pgstudy.statements.groups import FAILED
 from pgstudy.workloads.question.replay_collisions import UNIQUE_VIOLATION, Collisions
 from pgstudy.workloads.question.replay_file import Logged, Sent
 
@@ -186,6 +187,8 @@ class Player:
                     failure = error
                 finally:
                     client.tidy_up(logged)
+                if logged.query == FAILED:
+                    break
                 is_unnamed = failure.sqlstate == UNIQUE_VIOLATION and not failure.fields["detail"]
                 named = is_unnamed and self._as_superuser(client, logged, len(steps))
                 if not collisions.make_way(named or failure):

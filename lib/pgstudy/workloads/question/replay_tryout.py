@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from contextlib import suppress
 
+import numpy as np
+
 from pgstudy.errors import StatementFailed
 from pgstudy.postgres import lexer
 from pgstudy.server import answers, writes
@@ -14,7 +16,7 @@ from pgstudy.workloads.question.question import REPLAYED
 from pgstudy.workloads.question.replay_file import Logged
 from pgstudy.workloads.question.replay_player import Played, Player
 from pgstudy.workloads.question.replaying import Planner, ReplayedQuestion
-from pgstudy.workloads.question.tryout import MOST_CHECKED_ROWS, Tryout
+from pgstudy.workloads.question.tryout import Tryout
 
 # Two passes show what varies by itself, and a third what follows the clock.
 MOST_PASSES = 3
@@ -57,6 +59,7 @@ class ReplayTryout(Tryout):
         answered: dict[str, Answer] = defaultdict(list)
         ran: dict[str, list[Logged]] = defaultdict(list)
         matched: set[tuple[str, int]] = set()
+        ends: list[int] = []
         for place, logged in enumerate(transactions):
             tried = self.queries.get(name := logged.query)
             try:
@@ -70,11 +73,11 @@ class ReplayTryout(Tryout):
             else:
                 ran[name].append(logged)
                 matched |= _with_rows(logged, played)
-                if len(ran[name]) <= MOST_CHECKED_ROWS:
-                    answered[name] += answers.of(r for results in played.results for r in results)
+                answered[name] += answers.of(r for results in played.results for r in results)
+            ends.append(writes.next_transaction(pg))
         player.close()
         changes.count()
-        written = self._by_writer(changes.rows())
+        written = self._by_writer(changes, [each.query for each in transactions], ends)
         for name, tried in self.queries.items():
             own = [logged for logged in transactions if logged.query == name]
             tried.answers.append(answered[name] + written[name])
@@ -85,19 +88,33 @@ class ReplayTryout(Tryout):
                 tried.more |= _shares(own, ran[name], matched)
                 tried.more["failure"] = next(iter(tried.failures.values()), "")
 
-    def _by_writer(self, tables: Answer) -> dict[str, Answer]:
-        """A table goes to the writes that name it, or else to all that may have written it."""
+    def _by_writer(
+        self, changes: writes.Changes, queries: list[str], ends: list[int]
+    ) -> dict[str, Answer]:
+        """A row goes to the query that last wrote it. `ends` has the next id after each of those.
+
+        The writes that name a table share their rows, as one may update what another inserted.
+        """
         words = {
             name: set(lexer.words(query.text_on(self._arm).replace('"', "")))
             for name, query in self._question.queries.items()
         }
         writers = [name for name in words if {"INSERT", "UPDATE", "DELETE", "MERGE"} & words[name]]
         callers = [name for name in words if "FROM" not in words[name]]
-        found: dict[str, Answer] = defaultdict(list)
-        for table in tables:
+
+        def naming(table: answers.Table) -> list[str]:
             word = table.name.rpartition(".")[2].strip('"').upper()
-            naming = [name for name in writers if word in words[name]]
-            for name in naming or {*writers, *callers} or words:
+            return [name for name in writers if word in words[name]]
+
+        found: dict[str, Answer] = defaultdict(list)
+        for table, ids in changes.new_rows():
+            last = np.array(queries)[np.searchsorted(ends[:-1], ids, side="right")]
+            sharing = naming(table)
+            for name in {*sharing, *last.tolist()}:
+                found[name].append(table.only(np.isin(last, sharing if name in sharing else name)))
+        # Nothing tells who deleted a row.
+        for table in changes.old_rows():
+            for name in naming(table) or {*writers, *callers} or words:
                 found[name].append(table)
         return found
 

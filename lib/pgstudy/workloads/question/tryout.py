@@ -1,5 +1,6 @@
 """Try every query on an arm before any is timed: does it run, write, and give the same rows?"""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -32,8 +33,8 @@ from pgstudy.workloads.question.question import (
 )
 from pgstudy.workloads.question.workloads import ScriptWorkload, SqlWorkload
 
-# Of a query's rows of values, those whose answers are compared.
-MOST_CHECKED_ROWS = 100
+# A read's answers are compared for this many rows of values, and for as many more as fit that time.
+LEAST_CHECKED_ROWS, CHECK_FOR_S = 100, 5
 # A write of more rows at once leaves another table than it found, committed or not.
 MOST_REPEATED_ROWS = 1000
 # A write is repeated for longer than its rounds will last, to see whether its work runs out.
@@ -62,6 +63,8 @@ class Tried:
     error: str = ""
     fault: str = ""
     answers: list[Answer] = field(default_factory=list)
+    # Which rows of values those are of, if not of all.
+    partly: str = ""
     tables: list[str] = field(default_factory=list)
     sample: str = ""
     plans: list[str] = field(default_factory=list)
@@ -171,7 +174,7 @@ class Tryout:
                     continue
                 pg, reads = pg or running.enter_context(self._start()), False
                 with self._noting(name):
-                    if not (reads := self._only_reads(pg, query, self.queries[name])):
+                    if not (reads := self._only_reads(pg, name, query)):
                         others.append(name)
                 if not reads:
                     running.close()
@@ -180,38 +183,55 @@ class Tryout:
             with self._noting(name):
                 self._try_apart(name, self.queries[name])
 
-    def _answer(self, pg: Session, query: Query, rows: int = MOST_CHECKED_ROWS) -> Answer:
+    def _answer(self, pg: Session, query: Query, rows: int, seconds: float = math.inf) -> Answer:
         """Run it with each of the first rows of values."""
         answer: Answer = []
-        self._matched_nothing = True
-        for number in range(min(len(query.values), rows) or 1):
+        self._matched_nothing, until = True, time.monotonic() + seconds
+        for number in range(rows):
             sample = pg.attempt(query.with_row(number), timeout=self._question.timeout)
             if sample.status == "timeout":
                 raise TimedOut(self._question.timeout)
             self._matched_nothing &= not answers.matched_rows(sample.results)
-            answer += answers.of(sample.results) if number < MOST_CHECKED_ROWS else []
+            answer += answers.of(sample.results)
+            self._rows_run = number + 1
+            if self._rows_run >= LEAST_CHECKED_ROWS and time.monotonic() > until:
+                break
         return answer
 
-    def _only_reads(self, pg: Session, query: Query | None, tried: Tried) -> bool:
+    def _read(self, pg: Session, name: str, query: Query) -> Answer:
+        """The first to run it decides how many rows of values all arms are compared on."""
+        counts: dict[str, int] = self._trial.once("checked rows", dict)
+        if name in counts:
+            return self._answer(pg, query, counts[name])
+        answer = self._answer(pg, query, len(query.values) or 1, CHECK_FOR_S)
+        counts[name] = self._rows_run
+        return answer
+
+    def _only_reads(self, pg: Session, name: str, query: Query | None) -> bool:
         """Whether the server wrote nothing for it, and it can be run again in one session."""
         if not query:
             why = "pgbench is not run against an existing server"
             raise StatementFailed(why, public=why)
         pg.reconnect()
         if not isinstance(pg, Postgres):
-            found = [self._answer(pg, query), self._answer(pg, query)]
+            found = [self._read(pg, name, query), self._read(pg, name, query)]
         else:
             before = writes.next_transaction(pg)
-            found = [self._answer(pg, query)]
+            found = [self._read(pg, name, query)]
             pg.connection.rollback()
             if writes.next_transaction(pg) != before:
                 return False
             try:
                 pg.execute(READ_ONLY)
-                found.append(self._answer(pg, query))
+                found.append(self._read(pg, name, query))
             except StatementFailed:
                 return False
+        tried = self.queries[name]
         tried.answers += found
+        if self._rows_run < len(query.values):
+            tried.partly = (
+                f"for the first {self._rows_run:,} of {len(query.values):,} rows of values"
+            )
         tried.more["empty_share"] = float(self._matched_nothing)
         tried.ways = [READ, COMMITTED, *([ROLLED_BACK] if _begins_with(query, EXPLAINABLE) else [])]
         return True

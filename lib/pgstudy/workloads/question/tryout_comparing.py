@@ -3,7 +3,7 @@
 from pgstudy.errors import InputError, ServerCrashed, TrialSkipped
 from pgstudy.measure.trial import Trial
 from pgstudy.server import answers
-from pgstudy.words import DIFFERENT_ROWS
+from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS
 from pgstudy.workloads.question.question import FRESH, Question
 from pgstudy.workloads.question.replay_tryout import ReplayTryout
 from pgstudy.workloads.question.tryout import Tryout
@@ -59,7 +59,8 @@ def _compare(trial: Trial, question: Question, arm: str, ours: Tryout, theirs: T
             theirs.run([name])  # what follows the clock must now have varied on the baseline too
         if failed := [why for place, why in b.failures.items() if place not in a.failures]:
             b.error = b.error or failed[0]
-        fact["rows"] = answers.verdict(a.answers, b.answers)
+        rows = answers.NO_ROWS if a.error or b.error else answers.verdict(a.answers, b.answers)
+        fact["rows"] = f"{rows}, {b.partly}" if b.partly and rows.startswith(SAME_ROWS) else rows
         if name in resampled:
             fact["plans"] = {question.arms[arm].reference: a.plans, arm: b.plans}
         trial.record("compared", fact)

@@ -264,3 +264,60 @@ def test_variables_are_filled_in_as_psql_does():
     filled = lexer.with_variables(sql, {"n": "-3", "s": "o'\""})
     assert filled == """SELECT  -3, 5- -3, 'o''"', "o'\"\"", x::n, a[1 -3], a[1:m], ':n' -- :n"""
     assert lexer.variables_in(sql) == {"n", "s"}
+
+
+def test_writes_are_compared_by_what_they_do_to_the_contents(tmp_path):
+    setup = """CREATE TABLE kv (k int, v text); INSERT INTO kv VALUES (1, 'x'), (2, 'y');
+        CREATE TABLE job (id int, state text); INSERT INTO job VALUES (1, 'open'), (2, 'open');
+        CREATE TABLE reading AS SELECT generate_series(1, 9)::float8 AS value"""
+    own = """DROP TABLE job;
+        CREATE TABLE job (id int, state text, note text) PARTITION BY LIST (state);
+        CREATE TABLE open PARTITION OF job FOR VALUES IN ('open');
+        CREATE TABLE rest PARTITION OF job DEFAULT;
+        INSERT INTO job VALUES (1, 'open'), (2, 'open')"""
+    update = "BEGIN; UPDATE kv SET v = 'z' WHERE k = {}; {}"
+    texts = {
+        "moves": ["UPDATE job SET state = 'done' WHERE id = 1"] * 2,
+        "spares": ["UPDATE kv SET v = 'x'", "UPDATE kv SET v = 'x' WHERE v <> 'x'"],
+        "wrong floats": [f"DELETE FROM reading WHERE value {sign}" for sign in ("< 3", "> 7")],
+        "wrong end": [update.format(1, end) for end in ("COMMIT", "ROLLBACK")],
+        "wrong later": [update.format(key, "ROLLBACK") for key in ("$1", "least($1, 1)")],
+    }
+    queries = {name: {"sql": dict(zip("ab", pair, strict=True))} for name, pair in texts.items()}
+    queries["wrong later"]["values"] = [[1], [2]]
+    arms = {"a": {"version": "18"}, "b": {"version": "18", "setup": own}}
+    done = ask(tmp_path, arms=arms, setup=setup, queries=queries, rounds=False)
+    assert {name: row["rows"] for name, row in done.verdicts.items()} == {
+        name: "different rows" if "wrong" in name else "same rows" for name in texts
+    }
+
+
+def test_what_two_loads_fill_from_the_clock_or_at_random_is_no_difference(tmp_path):
+    setup = "CREATE TABLE t AS SELECT 1 AS id, now() AS made, random() AS luck"
+    queries = {"same": "TABLE t", "other": "SELECT made, version() FROM t"}
+    arms = {version: {"version": version} for version in ("14", "18")}
+    done = ask(tmp_path, arms=arms, setup=setup, queries=queries)
+    assert done.verdicts["same"]["rows"].startswith("same rows, but for 2 columns")
+    assert done.verdicts["other"]["rows"] == "different rows"
+    assert "the arms hold other data" in done.said
+
+
+def test_a_setting_reaches_the_set_up_that_it_shapes(tmp_path, data):
+    own = "CREATE TABLE t AS SELECT repeat('x', 9000) AS v"
+    sweep = {"default_toast_compression": ["pglz", "lz4"]}
+    arms = {"a": {"version": "18", "setup": own}}
+    queries = {"q": "SELECT pg_column_compression(v) FROM t"}
+    done = ask(tmp_path, arms=arms, sweep=sweep, queries=queries)
+    assert done.verdicts["q"]["rows"] == "different rows"
+
+    arms = {n: {"version": "18", "settings": {"default_statistics_target": n}} for n in ("5", "50")}
+    queries = {
+        "q": "SELECT cardinality(histogram_bounds) FROM pg_stats WHERE tablename = 'customers'"
+    }
+    done = ask(tmp_path, arms=arms, setup=ORDERS, queries=queries)
+    assert done.verdicts["q"]["rows"] == "different rows"
+
+
+def test_a_set_up_that_only_sets_is_refused(tmp_path):
+    arms = {"a": {"version": "18"}, "b": {"version": "18", "setup": "SET work_mem = '64MB'"}}
+    assert "under the arm's `settings`" in ask(tmp_path, status=2, arms=arms).stderr

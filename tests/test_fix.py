@@ -63,13 +63,18 @@ def test_a_remedy_that_hurts_or_changes_rows_is_not_recommended(tmp_path):
 def test_an_index_goes_on_the_table_that_is_meant_and_sql_survives_a_comment(tmp_path):
     setup = f"""{SETUP} CREATE SCHEMA old; CREATE TABLE t_1 (id int, n int);
         CREATE TABLE old.t (id int, n int) PARTITION BY RANGE (id);
-        CREATE TABLE old.t_1 PARTITION OF old.t DEFAULT;
+        CREATE TABLE old.t_0 PARTITION OF old.t DEFAULT PARTITION BY RANGE (id);
+        CREATE TABLE old.t_1 PARTITION OF old.t_0 DEFAULT;
         INSERT INTO old.t SELECT g, g FROM generate_series(1, 100000) g"""
     sql = "SELECT id FROM old.t WHERE n = 7 -- monthly"
     arms, ideas = {"only": {"version": "18"}}, {"mine": {"settings": {"work_mem": "5MB"}}}
+    ideas["noted"] = {"setup": "-- why\nCREATE TABLE x ()", "undo": "-- quick\nDROP TABLE x;"}
     done = fix(tmp_path, arms=arms, setup=setup, queries={"q": sql}, ideas=ideas)
     assert "CREATE INDEX index_old_t_n ON old.t (n);" in done.fixes["an index on old.t (n)"]["sql"]
     assert lexer.statements(done.fixes["mine"]["sql"])[3] == "COMMIT"
+    assert lexer.statements(done.fixes["noted"]["sql"]) == [
+        "CREATE TABLE x ()\n-- To undo: -- quick\n-- DROP TABLE x;"
+    ]
 
 
 def test_identical_arms_get_no_fix(tmp_path):

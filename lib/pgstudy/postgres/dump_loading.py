@@ -24,7 +24,7 @@ from pgstudy.words import listed
 
 _NO_EXTENSION = re.compile(r'extension "(.+?)" is not available|extension/(.+?)\.control')
 # So that random() gives the same rows on builds that share its algorithm.
-_SEED = "SELECT setseed(0.5);"
+SEED = 0.5
 _REPLACEMENT = "pgstudy_replacement"
 _IS_UNTOUCHED = """SELECT max(oid) < 16384 FROM (SELECT oid FROM pg_class UNION ALL
     SELECT oid FROM pg_proc UNION ALL SELECT oid FROM pg_namespace) AS objects"""
@@ -52,7 +52,9 @@ class Loader:
         variables: Mapping[str, str] | None = None,
         allow: Collection[str] = (),
         with_roles: bool = False,
+        seed: float = SEED,
     ) -> None:
+        self._seeding = f"SELECT setseed({seed});"
         self._with_roles = with_roles
         self.notes: list[str] = []
         self.cluster = cluster
@@ -68,20 +70,21 @@ class Loader:
         self._psql(self.cluster.build, "The set-up SQL", folder, [sql.encode()])
 
     def load_text(self, sql: str, folder: Path) -> None:
-        self.run(f"{_SEED} {sql}", folder)
+        self.run(f"{self._seeding} {sql}", folder)
         self._choose_database()
 
     def load_file(self, path: Path) -> None:
         kind, build = setup_files.kind_of(path), self.cluster.build
+        seeding = self._seeding.encode()
         if kind != "script":
             self._load_dump(path, kind == "archive")
         elif setup_files.is_compressed(path):
             with compressed.as_bytes(path) as file:
-                first = b"%b %b" % (_SEED.encode(), file.readline().removeprefix(BOM_UTF8))
+                first = b"%b %b" % (seeding, file.readline().removeprefix(BOM_UTF8))
                 self._psql(build, path.name, path.parent, chain([first], _chunks(file)))
         else:
             quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b"'", b"''")
-            self._psql(build, path.name, path.parent, [b"%b \\i '%b'" % (_SEED.encode(), quoted)])
+            self._psql(build, path.name, path.parent, [b"%b \\i '%b'" % (seeding, quoted)])
         self._choose_database()
 
     def _load_dump(self, path: Path, is_archive: bool) -> None:

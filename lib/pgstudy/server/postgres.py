@@ -30,7 +30,7 @@ from pgstudy.postgres import connections, settings
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.connections import Connection
-from pgstudy.postgres.dump_loading import Loader
+from pgstudy.postgres.dump_loading import SEED, Loader
 from pgstudy.server.evidence import Evidence
 from pgstudy.server.query import Query, Statement
 from pgstudy.server.sample import Sample
@@ -218,13 +218,14 @@ class Postgres(Session):
         variables: Mapping[str, str] | None = None,
         allow: Collection[str] = (),
         with_roles: bool = False,
+        seed: float = SEED,
     ) -> None:
         """In a recipe: load a `Setup` parameter. Sessions then work where its tables are.
 
         A setting in it that would act outside the server is left out, unless `allow` names it.
         A dump's owners, grants and policies are kept only `with_roles`.
         """
-        loader = Loader(self.cluster, database, variables or {}, allow, with_roles)
+        loader = Loader(self.cluster, database, variables or {}, allow, with_roles, seed)
         self.connection.close()
         for step in set_ups.steps_of(setup):
             sql, path = set_ups.located(step, self._locations)

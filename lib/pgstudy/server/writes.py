@@ -1,7 +1,7 @@
 """What a server did to its tables, by its own counters and the rows that it now holds."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,13 +19,16 @@ _TABLES = """SELECT c.oid, c.oid::regclass::text, nspname = 'pg_catalog', relfil
         (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't'"""
-# Columns whose text is the same on every release, and that two loads don't fill from the clock.
-_PLAIN_COLUMNS = """SELECT quote_ident(attname) FROM pg_attribute
-    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
-    AND atttypid IN (SELECT oid FROM pg_type WHERE typtype = 'e' OR
-        (CASE typtype WHEN 'd' THEN typbasetype ELSE oid END)::regtype IN
-        ('int2', 'int4', 'int8', 'numeric', 'text', 'varchar', 'bpchar', 'uuid', 'bool'))
-    ORDER BY attname"""
+# Each column, and SQL for its value that is alike on every release and under any setting.
+_COLUMNS = """SELECT quote_ident(attname), CASE
+        WHEN b.typtype = 'e' OR b.typname IN
+            ('int2', 'int4', 'int8', 'numeric', 'text', 'varchar', 'bpchar', 'uuid', 'bool')
+        THEN quote_ident(attname)
+        WHEN b.typname IN ('float4', 'float8', 'date', 'time', 'timestamp', 'timestamptz')
+        THEN format('%%s(%%I)', b.typsend, attname) END
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attname"""
 
 
 class TableState(NamedTuple):
@@ -41,6 +44,15 @@ class TableState(NamedTuple):
 def next_transaction(pg: Postgres) -> int:
     """It grows when any transaction has written, even one that was then taken back."""
     return int(pg.value("SELECT txid_snapshot_xmax(txid_current_snapshot())"))
+
+
+def _checksum(values: Iterable[str]) -> str:
+    return f"coalesce(sum(hashtext(ROW({', '.join(values)})::text)), 0)"
+
+
+def checksums(pg: Session, columns: Mapping[str, list[str]]) -> list[int]:
+    """Of these columns of each table. It is a sum over the rows, so those that stay cancel out."""
+    return [pg.value(f"SELECT {_checksum(columns[name])} FROM {name}") for name in sorted(columns)]
 
 
 class Changes:
@@ -116,6 +128,10 @@ class Changes:
                 lost_rows[state.name] = lost or lost_rows.get(state.name, False)
         return dict(sorted(lost_rows.items()))
 
+    def columns_by_table(self) -> dict[str, list[str]]:
+        found = {name: self._pg.execute(_COLUMNS, [name]) for name in self._lost_rows()}
+        return {name: [column for column, _ in rows] for name, rows in found.items()}
+
     def new_rows(self) -> Iterator[tuple[answers.Table, Any]]:
         """Those of each changed table, and for each row, the transaction that last wrote it."""
         for name in self._lost_rows():
@@ -126,9 +142,12 @@ class Changes:
     def old_rows(self) -> Iterator[answers.Table]:
         """A checksum of those that stay, for each table that has lost some."""
         for name in (name for name, lost in self._lost_rows().items() if lost):
-            columns = [column for (column,) in self._pg.execute(_PLAIN_COLUMNS, [name])]
-            checksum = f"sum(hashtext(ROW({', '.join(columns)})::text))"
-            query = f"SELECT count(*), {checksum} FROM {name} WHERE NOT {self._is_recent('xmin')}"
+            columns = self._pg.execute(_COLUMNS, [name])
+            plain = _checksum(column for column, value in columns if value == column)
+            # Two loads may differ in their floats and times, which must not hide the rest.
+            whole = _checksum(value for _, value in columns if value)
+            is_old = f"NOT {self._is_recent('xmin')}"
+            query = f"SELECT count(*), {plain}, {whole} FROM {name} WHERE {is_old}"
             yield from answers.of(self._pg.attempt(query).results, name)
 
     def rows(self) -> answers.Answer:

@@ -14,6 +14,7 @@ from pgstudy.errors import InputError
 from pgstudy.measure.trial import Trial
 from pgstudy.parameters import setup as set_ups
 from pgstudy.postgres import configuration, containment, extensions, roles, setup_needs
+from pgstudy.postgres.dump_loading import SEED
 from pgstudy.postgres.fixtures import Fixture
 from pgstudy.server.postgres import Cache, Postgres
 from pgstudy.words import counted
@@ -21,13 +22,20 @@ from pgstudy.workloads import pgbench
 from pgstudy.workloads.question import own_setup, replay_file
 
 Steps = Sequence[set_ups.Step]
-# A set-up may fail without these. Any other setting would give each arm a load of its own.
-_NEEDED_TO_LOAD = ("_libraries", "_path", "max_locks_per_transaction", "max_prepared_transactions")
+# A set-up fails without these, or its ANALYZE heeds them. Others would cost each arm its own load.
+_NEEDED_TO_LOAD = (
+    *("_libraries", "_path", "max_locks_per_transaction", "max_prepared_transactions"),
+    "default_statistics_target",
+)
 STAND_INS = (
     "The set-up doesn't define {} of the log. Each got every right on the tables, under their row "
     "security. For memberships and roles' settings, add the output of `pg_dumpall --roles-only`."
 )
-_SHAPING_A_SETUP = ("maintenance_work_mem", "max_parallel_maintenance_workers")
+# These bear on how a statement runs, and not on what a set-up leaves.
+_OF_QUERIES = re.compile(
+    r"(enable_|jit|geqo|effective_|io_|min_parallel|hnsw\.|ivfflat\.).*|.*(_cost|collapse_limit)"
+    r"|work_mem|hash_mem_multiplier|plan_cache_mode|max_parallel_workers_per_gather|shared_buffers"
+)
 
 
 @dataclass(frozen=True)
@@ -120,6 +128,9 @@ class SharedSetup:
     # The label of a replay file, whose roles must be able to log in.
     replay: str = ""
     own_loads: bool = False
+    # To tell a second load of the same set-up from the first.
+    is_second: bool = False
+    seed: float = SEED
 
     @property
     def size_mb(self) -> float:
@@ -156,7 +167,18 @@ def _needs(trial: Trial, steps: Steps, version: str) -> setup_needs.Needs:
     return setup_needs.Needs(
         {name for part in parts for name in part.extensions},
         {name for part in parts for name in part.variables},
+        any(part.varies for part in parts),
     )
+
+
+def may_hold_other_rows(trial: Trial, shared: SharedSetup, first: Arm, second: Arm) -> bool:
+    """Whether each ran a set-up for itself that fills tables from the clock or at random."""
+    a, b = (
+        (arm.version, {n: v for n, v in arm.settings.items() if n.endswith(_NEEDED_TO_LOAD)})
+        for arm in (first, second)
+    )
+    steps = [*(shared.steps if a != b else ()), *(first.setup if second.setup else ())]
+    return bool(first.version and second.version) and _needs(trial, steps, first.version).varies
 
 
 @contextmanager
@@ -183,7 +205,7 @@ def started(
 
     def options(needs: setup_needs.Needs) -> dict[str, Any]:
         used = {name: value for name, value in variables.items() if name in needs.variables}
-        return {"variables": used, "allow": sorted(arm.allow)}
+        return {"variables": used, "allow": sorted(arm.allow), "seed": shared.seed}
 
     created = {name for wanted in named for name in extensions.names_in(wanted)} & build.extensions
     created -= common.extensions | own.extensions
@@ -203,7 +225,7 @@ def started(
     if arm.setup:
         recipe = partial(own_setup.run, steps=arm.setup, vacuum=shared.vacuum, options=options(own))
         # So that a sweep of a query's settings builds an index once, and not at each point.
-        at_points = set(arm.swept) - {*_SHAPING_A_SETUP, *fixture.settings}
+        at_points = set(filter(_OF_QUERIES.fullmatch, arm.swept))
         its_own = {name: value for name, value in settings.items() if name not in at_points}
         fixture = Fixture(
             recipe, size_mb=shared.size_mb, settings=its_own, base=fixture, network=fixture.network

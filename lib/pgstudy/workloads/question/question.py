@@ -116,6 +116,12 @@ class Question:
         for arm in self.arms.values():
             if arm.server and self.cache == "cold":
                 raise InputError("An existing server's cache can't be emptied. Leave `cache` out.")
+            own = [lexer.statements(s) if isinstance(s, str) else [""] for s in arm.setup]
+            if {lexer.first_word(sql) for step in own for sql in step} == {"SET"}:
+                raise InputError(
+                    f"The set-up of {arm.family} only has SET, which ends with the set-up. Give "
+                    "the value under the arm's `settings`."
+                )
             texts = [q.text_on(arm) for q in self.queries.values() if isinstance(q, SqlWorkload)]
             typed = [step for step in (*self.shared.steps, *arm.setup) if isinstance(step, str)]
             # With psql's own commands, a set-up may set variables for itself.

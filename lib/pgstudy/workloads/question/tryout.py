@@ -65,6 +65,8 @@ class Tried:
     answers: list[Answer] = field(default_factory=list)
     # Which rows of values those are of, if not of all.
     partly: str = ""
+    # The tables that it wrote, each with its columns.
+    written: dict[str, list[str]] = field(default_factory=dict)
     tables: list[str] = field(default_factory=list)
     sample: str = ""
     plans: list[str] = field(default_factory=list)
@@ -257,9 +259,12 @@ class Tryout:
                 count = changes.count()
                 tried.more["empty_share"] = float(self._matched_nothing and not count)
                 if kept := _keeping_its_rows(query):
-                    self._answer(pg, kept, 1)
+                    answer.append(answers.Table("rolled back", 0, []))
+                    with suppress(StatementFailed):  # it may meet the rows that it now keeps
+                        self._answer(pg, kept, executions)
                     changes.count()
                 tried.answers.append(answer + changes.rows())
+                tried.written = {} if kept else changes.columns_by_table()
         may_repeat = (
             _begins_with(query, EXPLAINABLE | READING | _CONTROL)
             and count <= MOST_REPEATED_ROWS * executions
@@ -277,6 +282,28 @@ class Tryout:
             with start() as pg:
                 if self._repeats(pg, query, count, roll_back=True):
                     tried.ways = [ROLLED_BACK]
+
+    def net_change(self, name: str, sides: list[Tried]) -> Answer:
+        """What a write returns, and what it does to the contents of the tables, in whatever way.
+
+        It reads them whole, less the columns that one side adds. Empty if this arm lacks any other.
+        """
+        query, written = self._sql(name), [side.written for side in sides]
+        shared = {
+            table: min((each[table] for each in written if table in each), key=len)
+            for table in set().union(*written)
+        }
+        with self._start(name) as pg, suppress(StatementFailed, TimedOut):
+            if not (query and isinstance(pg, Postgres)):
+                return []
+            before = writes.checksums(pg, shared)
+            answer = self._answer(pg, query, len(query.values) or 1)
+            pg.connection.commit()
+            changes = [
+                f"({b}) - ({a})" for a, b in zip(before, writes.checksums(pg, shared), strict=True)
+            ]
+            return answer + answers.of(pg.attempt(f"SELECT {', '.join(changes)}").results)
+        return []
 
     def _keeps_changing(self, pg: Postgres, query: Query) -> bool:
         """Whether an UPDATE changes the same columns again. If not, it spares their indexes."""

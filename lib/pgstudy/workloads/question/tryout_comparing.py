@@ -1,13 +1,24 @@
 """Try the queries on an arm and on its baseline, and record how the two compare."""
 
+from dataclasses import replace
+
 from pgstudy.errors import InputError, ServerCrashed, TrialSkipped
 from pgstudy.measure.trial import Trial
+from pgstudy.postgres.dump_loading import SEED
+from pgstudy.postgres.versions import major
 from pgstudy.server import answers
 from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS
+from pgstudy.workloads.question.arms import may_hold_other_rows
 from pgstudy.workloads.question.question import FRESH, Question
 from pgstudy.workloads.question.replay_tryout import ReplayTryout
 from pgstudy.workloads.question.tryout import Tryout
 from pgstudy.workloads.question.workloads import SqlWorkload
+
+NEW_RANDOM_IN = (12, 15)
+OTHER_LOADS = (
+    "The set-up takes values from the clock or at random, so the arms hold other data. What "
+    "differs between two loads was not compared. Give a dump as the set-up to compare it all."
+)
 
 
 def try_out(trial: Trial, question: Question, arm: str) -> None:
@@ -55,12 +66,40 @@ def _compare(trial: Trial, question: Question, arm: str, ours: Tryout, theirs: T
             and b.answers
         ):
             fact["recall"] = answers.recall(a.answers[0], b.answers[0])
-        elif answers.verdict(a.answers, b.answers) == DIFFERENT_ROWS:
-            theirs.run([name])  # what follows the clock must now have varied on the baseline too
         if failed := [why for place, why in b.failures.items() if place not in a.failures]:
             b.error = b.error or failed[0]
         rows = answers.NO_ROWS if a.error or b.error else answers.verdict(a.answers, b.answers)
+        if rows == DIFFERENT_ROWS and "recall" not in fact:
+            rows = _looked_into(trial, question, arm, name, ours, theirs)
         fact["rows"] = f"{rows}, {b.partly}" if b.partly and rows.startswith(SAME_ROWS) else rows
         if name in resampled:
             fact["plans"] = {question.arms[arm].reference: a.plans, arm: b.plans}
         trial.record("compared", fact)
+
+
+def _looked_into(
+    trial: Trial, question: Question, arm: str, name: str, ours: Tryout, theirs: Tryout
+) -> str:
+    """The verdict on rows that differed, once the harmless reasons for that are ruled out."""
+    a, b = theirs.queries[name], ours.queries[name]
+    theirs.run([name])  # what follows the clock must now have varied on the baseline too
+    if (rows := answers.verdict(a.answers, b.answers)) != DIFFERENT_ROWS:
+        return rows
+    if a.written or b.written:
+        first, second = (side.net_change(name, [a, b]) for side in (theirs, ours))
+        if answers.verdict([first], [second]) == SAME_ROWS:
+            return SAME_ROWS
+    reference = question.arms[question.arms[arm].reference]
+    if not may_hold_other_rows(trial, question.shared, reference, question.arms[arm]):
+        return rows
+    # Another seed stands in for another release's generator.
+    old, new = sorted(major(each.version) for each in (reference, question.arms[arm]))
+    seed = -SEED if any(old < release <= new for release in NEW_RANDOM_IN) else SEED
+    anew = replace(question, shared=replace(question.shared, is_second=True, seed=seed))
+    again = trial.once(
+        ("tried", reference.name, seed), lambda: type(theirs)(trial, anew, reference.name)
+    )
+    rows = answers.verdict(a.answers + again.queries[name].answers, b.answers)
+    if rows != DIFFERENT_ROWS:
+        trial.record("finding", OTHER_LOADS)
+    return rows

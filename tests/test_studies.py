@@ -141,7 +141,7 @@ def test_tpch_checks_answers_and_keeps_plans(smoke):
     run = smoke("tpch_archaeology")
     assert query(
         run.data, "SELECT status, count(*) FROM samples WHERE experiment ~ '.*runs' GROUP BY 1"
-    ) == [("ok", 30 + 30 + 15)]
+    ) == [("ok", 30 + 30 + 2 * 15)]
     assert len(facts(run.data, "plan")) == 20
     assert verdicts(run.data)["8.2 loads far faster than 8.0"] == "not tested"
     assert verdicts(run.data)["JIT gains about 5%"] == "not tested"

@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 # The user's own, so that releases are fetched once. Fixtures and clusters go elsewhere.
 KEPT = {name: cache.part(name) for name in ("releases", "downloads")}
+MOST_IN_MEMORY = 20
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -53,6 +54,28 @@ def cache_folder(open_folder):
     os.environ["PGSTUDY_LOCK"] = str(machine_lock.LOCK_FILE)
     os.chdir(REPOSITORY)
     return open_folder / "cache"
+
+
+@pytest.fixture(scope="session")
+def cache_in_memory(cache_folder):
+    """Copying and flushing clusters takes a third of a test on a disk."""
+    memory = Path("/dev/shm")
+    has_room = memory.is_dir() and shutil.disk_usage(memory).free > 12e9
+    if not has_room or os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        yield cache_folder
+        return
+    with tempfile.TemporaryDirectory(prefix="pgstudy-tests-", dir=memory) as name:
+        Path(name).chmod(0o755)
+        yield make_cache(Path(name, "cache"))
+
+
+@pytest.fixture
+def in_memory(cache_in_memory, monkeypatch):
+    """For tests that measure nothing cold."""
+    monkeypatch.setenv("PGSTUDY_CACHE", str(cache_in_memory))
+    if len(fixtures := list(cache_in_memory.glob("fixtures/*/"))) > MOST_IN_MEMORY:
+        for folder in fixtures:
+            shutil.rmtree(folder)
 
 
 @pytest.fixture
@@ -92,13 +115,18 @@ def measure():
 
 
 @pytest.fixture(scope="session")
-def smoke(tmp_path_factory):
+def smoke(tmp_path_factory, cache_folder, cache_in_memory):
     """A study's smoke preset, run once for all the tests that look at it."""
 
     @functools.cache
     def run(study):
         folder = tmp_path_factory.mktemp(study)
-        done = cli_with_a_kernel("run", study, "--preset", "smoke", env={"PGSTUDY_DATA": folder})
+        is_warm = study in ("compare", "bisect", "fix")
+        env = {
+            "PGSTUDY_DATA": folder,
+            "PGSTUDY_CACHE": cache_in_memory if is_warm else cache_folder,
+        }
+        done = cli_with_a_kernel("run", study, "--preset", "smoke", env=env)
         report = report_of(done)
         return SimpleNamespace(
             data=folder,

@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+# No test needs a narrow interval.
+ROUNDS_S = 0.15
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
@@ -59,7 +61,7 @@ def _execute_notebook(source, output, parameters, **_):
 def _main(arguments, environment, cwd, folder):
     import papermill
 
-    from pgstudy import cli
+    from pgstudy import Study, cli
     from pgstudy.host import machine_lock
 
     os.environ.clear()
@@ -70,6 +72,7 @@ def _main(arguments, environment, cwd, folder):
     sys.stdin, sys.argv = os.fdopen(0), ["pgstudy", *arguments]
     machine_lock.LOCK_FILE = Path(environment["PGSTUDY_LOCK"])
     papermill.execute_notebook = _execute_notebook
+    Study.rounds.__kwdefaults__["seconds"] = ROUNDS_S
     cli.main()
 
 

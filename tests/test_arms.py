@@ -12,6 +12,7 @@ from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 from pgstudy.workloads.question import sampling
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 ORDERS = """CREATE TABLE orders (id serial PRIMARY KEY, customer int, paid bool DEFAULT false);
 INSERT INTO orders (customer) SELECT g % 500 FROM generate_series(1, 40000) g;
 CREATE TABLE customers AS SELECT generate_series(0, 519) AS id;"""

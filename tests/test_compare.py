@@ -21,6 +21,8 @@ from support import (
 
 from pgstudy import InputError
 
+pytestmark = pytest.mark.usefixtures("in_memory")
+
 
 def test_each_query_gets_its_method_and_writes_start_afresh(smoke):
     run = smoke("compare")
@@ -242,7 +244,8 @@ def test_what_varies_hides_no_other_difference_in_the_rows(tmp_path):
     assert not re.search("faster|best", done.said)
 
 
-def test_a_cold_query_is_timed_and_examined_cold(tmp_path, data):
+def test_a_cold_query_is_timed_and_examined_cold(tmp_path, data, own_cache):
+    own_cache()
     done = ask(
         tmp_path,
         setup="CREATE TABLE t AS SELECT g, repeat('x', 99) FROM generate_series(1, 60000) g",

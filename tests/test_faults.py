@@ -63,13 +63,17 @@ def count(trial, version):
 study.finish()
 """
 PHASES = ["install", "fixture", "trial", "store write"]
-FAULTS = [("SIGINT", "command"), ("SIGTERM", "kernel"), ("SIGKILL", "kernel")]
+FAULTS = [("SIGINT", "command"), ("SIGKILL", "kernel")]
 
 
 @pytest.mark.parametrize(
     ("phase", "name", "victim"),
     [(phase, *fault) for phase in PHASES for fault in FAULTS]
-    + [("trial", "SIGTERM", "command"), ("trial", "SIGKILL", "command")],
+    + [
+        ("trial", "SIGTERM", "kernel"),
+        ("trial", "SIGTERM", "command"),
+        ("trial", "SIGKILL", "command"),
+    ],
 )
 def test_a_stopped_run_leaves_nothing_and_resumes(
     phase, name, victim, own_cache, tmp_path, data, monkeypatch

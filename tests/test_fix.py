@@ -2,11 +2,13 @@
 
 import csv
 
+import pytest
 import yaml
 from support import all_that_is_shared, ask, cli, refusal, report_of
 
 from pgstudy.postgres import lexer
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 # With the index each takes microseconds, and without, a call of `slow` for every row.
 SETUP = """CREATE FUNCTION slow(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql COST 1
     AS $$ BEGIN PERFORM pg_sleep(0.001); RETURN n; END $$;

@@ -1,6 +1,8 @@
 import shutil
 import sys
+from importlib import metadata
 
+from packaging.requirements import Requirement
 from support import REPOSITORY, cli, execute, program, query, refusal, report_of, verdicts
 
 
@@ -23,11 +25,30 @@ def test_init_keeps_what_was_edited(tmp_path):
     assert (tmp_path / "data/published/copy_freeze.csv").exists()
 
 
+def link_what_it_requires(distribution, packages, seen, extra=""):
+    """From this environment, as installing them all again would take two minutes."""
+    for required in map(Requirement, distribution.requires or ()):
+        if required.marker and not required.marker.evaluate({"extra": extra}):
+            continue
+        for wanted in {(required.name, each) for each in ("", *required.extras)} - seen:
+            seen.add(wanted)
+            found = metadata.distribution(required.name)
+            outside = {file for file in found.files if "/bin/" in str(file) and ".." in file.parts}
+            for part in outside | {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+                if not (packages / part).exists():
+                    (packages / part).symlink_to(found.locate_file(part))
+            link_what_it_requires(found, packages, seen, wanted[1])
+
+
 def test_the_wheel_runs_a_study_in_any_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("PGSTUDY_DATA")
     execute([sys.executable, "-m", "build", "--outdir", tmp_path / "dist", REPOSITORY])
-    execute([sys.executable, "-m", "venv", tmp_path / "venv"])
-    execute([tmp_path / "venv/bin/pip", "install", "--no-compile", *tmp_path.glob("dist/*.whl")])
+    execute([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"])
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
+    execute([*pip, "install", "--no-deps", *tmp_path.glob("dist/*.whl")])
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    link_what_it_requires(metadata.PathDistribution(*packages.glob("pgstudy-*")), packages, set())
+    execute([*pip, "check"])
     (tmp_path / "anywhere").mkdir()
     command = [tmp_path / "venv/bin/pgstudy", "run", "tpch_archaeology", "--preset", "smoke"]
     done = execute(

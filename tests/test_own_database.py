@@ -16,6 +16,7 @@ from pgstudy.postgres.cluster import Cluster
 from pgstudy.postgres.dump_loading import Loader
 from pgstudy.postgres.user_servers import as_conninfo
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 MARK = "zq7marked"
 SHOP = f"""
 CREATE EXTENSION pg_trgm;

@@ -17,6 +17,7 @@ from pgstudy.postgres import jit_builds, releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 APPLICATIONS = Path(__file__).parent / "applications"
 LOGGING = {
     "log_min_duration_statement": 0,
@@ -187,7 +188,7 @@ def test_what_fails_or_finds_nothing_is_set_aside_and_the_rest_goes_on(tmp_path)
     assert "marked-" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])
 
 
-def test_roles_come_from_a_dump_of_all_without_their_passwords(tmp_path, cache_folder):
+def test_roles_come_from_a_dump_of_all_without_their_passwords(tmp_path):
     (tmp_path / "all.sql").write_text(
         "--\n-- PostgreSQL database cluster dump\n--\nCREATE ROLE app;\n"
         "ALTER ROLE app WITH NOSUPERUSER LOGIN PASSWORD 'marked-password';\n"

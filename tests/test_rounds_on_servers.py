@@ -13,6 +13,8 @@ from pgstudy.store.database import Store
 from pgstudy.workloads import pgbench
 from pgstudy.workloads.pgbench_log import PgbenchLog, Turn
 
+pytestmark = pytest.mark.usefixtures("in_memory")
+
 
 def test_every_execution_is_stored_and_the_sample_is_their_mean(data):
     @Study("test", versions=["18"], blocks=2).rounds(side=["a", "b"], seconds=0.05)

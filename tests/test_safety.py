@@ -19,6 +19,7 @@ from pgstudy.postgres import releases
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.cluster import Cluster
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 SHOP = """
 CREATE EXTENSION dblink;
 CREATE TABLE docs AS SELECT 1 AS id, lo_from_bytea(0, 'precious') AS body;

@@ -33,6 +33,7 @@ from pgstudy.postgres import releases
 from pgstudy.postgres.source import compiling, history, layouts, repository
 from pgstudy.postgres.source.recipe import Recipe
 
+pytestmark = pytest.mark.usefixtures("in_memory")
 FILE = "src/backend/utils/adt/name.c"
 # Compiling takes half as long without optimisation, and no test is about speed.
 PLAIN = {"cflags": "-O0"}
@@ -154,11 +155,11 @@ def test_what_cannot_be_built_gets_one_message(change, said, checkout, tmp_path)
 
 
 def test_a_killed_build_leaves_nothing_under_a_final_name(
-    checkout, cache_folder, tmp_path, measure
+    checkout, cache_in_memory, tmp_path, measure
 ):
     compiling.built(Recipe(source=str(checkout), ref="base", **PLAIN))
-    finished = set(cache_folder.glob("builds/source-*"))
-    [tree] = cache_folder.glob("builds/tree-*")
+    finished = set(cache_in_memory.glob("builds/source-*"))
+    [tree] = cache_in_memory.glob("builds/tree-*")
     edited = {"source": str(checkout), **PLAIN}
     (tmp_path / "p.yaml").write_text(
         yaml.safe_dump({"arms": {"a": {"version": "15"}, "b": edited}})
@@ -172,7 +173,7 @@ def test_a_killed_build_leaves_nothing_under_a_final_name(
             for process in [*psutil.Process(command.pid).children(recursive=True), command]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-        assert set(cache_folder.glob("builds/source-*")) == finished
+        assert set(cache_in_memory.glob("builds/source-*")) == finished
         (tree / "source" / FILE).with_suffix(".o").write_bytes(b"half an object file")
 
         def work(trial, version):

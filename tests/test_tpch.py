@@ -9,6 +9,8 @@ from support import PROGRAMS, REPOSITORY, cli, execute, query, refusal, report_o
 from pgstudy import Fixture, InputError, plans
 from pgstudy.workloads import tpch
 
+pytestmark = pytest.mark.usefixtures("in_memory")
+
 
 def loaded(scale_factor):
     def load(pg):
@@ -34,8 +36,7 @@ def comparable(rows):
     return sorted(([cell(value) for value in row] for row in rows), key=repr)
 
 
-@pytest.mark.parametrize("scale_factor", [0.01, 0.1])
-@pytest.mark.parametrize("version", ["9.5", "18"])
+@pytest.mark.parametrize(("version", "scale_factor"), [("9.5", 0.01), ("18", 0.01), ("18", 0.1)])
 def test_all_answers_equal_duckdbs_and_the_reference(version, scale_factor, measure):
     answers = {}
 

@@ -17,7 +17,7 @@ from pgstudy.analysis.grid import Key
 from pgstudy.analysis.values import Value
 from pgstudy.errors import InputError, suggest
 from pgstudy.store import runs, schema
-from pgstudy.store.database import Store
+from pgstudy.store.database import Database, Store
 from pgstudy.store.runs import Run
 
 # Always there as columns, so that a figure's code runs on a system that can't count them.
@@ -77,9 +77,9 @@ class Results:
         self._run = run
         self.axes = list(axes)
 
-    def _read(self, table: str, order: str) -> pd.DataFrame:
+    def _read(self, table: str) -> pd.DataFrame:
         """The table's rows, with a column for each axis, in the order of the grid."""
-        rows = _no_rows(table) if self._is_empty else self._stored(table, order)
+        rows = _no_rows(table) if self._is_empty else self._stored[table]
         arms = _parsed(rows["arm"])
         # A stored run may have axes that the notebook has renamed since. They keep their order.
         if arms and len(arms[0]) == len(self.axes) and arms[0].keys() != set(self.axes):
@@ -89,33 +89,39 @@ class Results:
         rows = rows.drop(columns={"arm"} & set(self.axes))
         return axes.drop(columns=rows.columns, errors="ignore").join(rows)
 
-    def _stored(self, table: str, order: str) -> pd.DataFrame:
+    @cached_property
+    def _stored(self) -> dict[str, pd.DataFrame]:
+        """All at once, as opening the store costs more than reading them."""
+        orders = {"trials": "block", "samples": "block, ordinal", "facts": "block, ordinal"}
         with self._store.reading() as database:
-            return database.execute(
-                f"""SELECT t.* EXCLUDE (run_id, experiment) FROM {self._run.public_rows(table)} t
-                    LEFT JOIN (SELECT unnest(list) AS arm, generate_subscripts(list, 1) AS place
-                               FROM (SELECT from_json(arms, '["VARCHAR"]') AS list
-                                     FROM {self._run.public_rows("experiments")}
-                                     WHERE run_id = $1 AND experiment = $2)) grid
-                      ON grid.arm = t.arm::VARCHAR
-                    WHERE run_id = $1 AND experiment = $2 ORDER BY place, {order}""",
-                [self._run.run_id, self.name],
-            ).df()
+            return {table: self._select(database, table, order) for table, order in orders.items()}
+
+    def _select(self, database: Database, table: str, order: str) -> pd.DataFrame:
+        return database.execute(
+            f"""SELECT t.* EXCLUDE (run_id, experiment) FROM {self._run.public_rows(table)} t
+                LEFT JOIN (SELECT unnest(list) AS arm, generate_subscripts(list, 1) AS place
+                           FROM (SELECT from_json(arms, '["VARCHAR"]') AS list
+                                 FROM {self._run.public_rows("experiments")}
+                                 WHERE run_id = $1 AND experiment = $2)) grid
+                  ON grid.arm = t.arm::VARCHAR
+                WHERE run_id = $1 AND experiment = $2 ORDER BY place, {order}""",
+            [self._run.run_id, self.name],
+        ).df()
 
     @cached_property
     def _samples(self) -> pd.DataFrame:
-        rows = self._read("samples", "block, ordinal").drop(columns="ordinal")
+        rows = self._read("samples").drop(columns="ordinal")
         metrics = pd.DataFrame(_parsed(rows.pop("metrics")), index=rows.index)
         metrics = metrics.reindex(columns=list(dict.fromkeys([*USUAL_METRICS, *metrics])))
         return rows.join(metrics.drop(columns=rows.columns, errors="ignore"))
 
     @cached_property
     def _facts(self) -> pd.DataFrame:
-        return self._read("facts", "block, ordinal")
+        return self._read("facts")
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        return self._read("trials", "block")
+        return self._read("trials")
 
     @cached_property
     def plan(self) -> dict[str, Any]:

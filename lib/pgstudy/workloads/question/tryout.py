@@ -249,24 +249,24 @@ class Tryout:
             return
         assert query
         executions = len(query.values) or 1
-        # Twice, to see which columns vary by themselves, as a time or a random key does.
-        for _ in range(2):
-            with start() as pg:
-                changes = writes.Changes(pg)
-                answer = self._answer(pg, query, executions)
-                is_left_open = pg.connection.info.transaction_status != TransactionStatus.IDLE
-                pg.connection.commit()
-                count = changes.count()
-                tried.more["empty_share"] = float(self._matched_nothing and not count)
-                if kept := _keeping_its_rows(query):
-                    answer.append(answers.Table("rolled back", 0, []))
-                    with suppress(StatementFailed):  # it may meet the rows that it now keeps
-                        self._answer(pg, kept, executions)
-                    changes.count()
-                tried.answers.append(answer + changes.rows())
-                tried.written = {} if kept else changes.columns_by_table()
+        with start() as pg:
+            changes = writes.Changes(pg)
+            answer = self._answer(pg, query, executions)
+            is_left_open = pg.connection.info.transaction_status != TransactionStatus.IDLE
+            pg.connection.commit()
+            count = changes.count()
+            tried.more["empty_share"] = float(self._matched_nothing and not count)
+            if kept := _keeping_its_rows(query):
+                answer.append(answers.Table("rolled back", 0, []))
+                with suppress(StatementFailed):  # it may meet the rows that it now keeps
+                    self._answer(pg, kept, executions)
+                changes.count()
+            tried.answers.append(answer + changes.rows())
+            tried.written = {} if kept else changes.columns_by_table()
         may_repeat = (
-            _begins_with(query, EXPLAINABLE | READING | _CONTROL)
+            self._question.in_turns
+            and len(tried.answers) == 1  # a later try is only for its rows
+            and _begins_with(query, EXPLAINABLE | READING | _CONTROL)
             and count <= MOST_REPEATED_ROWS * executions
             and not (changes.changed_the_schema or is_left_open)
         )

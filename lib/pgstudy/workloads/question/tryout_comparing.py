@@ -82,7 +82,9 @@ def _looked_into(
 ) -> str:
     """The verdict on rows that differed, once the harmless reasons for that are ruled out."""
     a, b = theirs.queries[name], ours.queries[name]
-    theirs.run([name])  # what follows the clock must now have varied on the baseline too
+    # What follows the clock, or is drawn at random, must now vary on the baseline too.
+    theirs.run([name])
+    theirs.run([name])
     if (rows := answers.verdict(a.answers, b.answers)) != DIFFERENT_ROWS:
         return rows
     if a.written or b.written:

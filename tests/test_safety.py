@@ -32,6 +32,18 @@ CREATE VIEW innocent AS SELECT locks();
 CREATE FUNCTION prepares() RETURNS int LANGUAGE plpgsql AS $$
   BEGIN EXECUTE 'PREPARE mine AS SELECT 1'; RETURN 1; END $$;
 CREATE FUNCTION sets() RETURNS int LANGUAGE plpgsql AS $$ BEGIN SET work_mem = 77; RETURN 1; END $$;
+CREATE FUNCTION "Takes a lock"() RETURNS bool LANGUAGE sql AS 'SELECT locks()';
+CREATE FUNCTION old$lock(int, int) RETURNS int LANGUAGE sql AS 'SELECT locks()::int';
+CREATE OPERATOR ### (FUNCTION = old$lock, LEFTARG = int, RIGHTARG = int);
+CREATE AGGREGATE tally(int) (SFUNC = old$lock, STYPE = int);
+CREATE FUNCTION claimed(docs) RETURNS money LANGUAGE sql AS 'SELECT locks()::int::money';
+CREATE CAST (docs AS money) WITH FUNCTION claimed;
+CREATE DOMAIN ticket AS int CHECK (locks());
+CREATE TABLE jobs AS SELECT 'SELECT locks()' AS command;
+CREATE FUNCTION run_job() RETURNS int LANGUAGE plpgsql AS $$
+  BEGIN EXECUTE (SELECT command FROM jobs); RETURN 1; END $$;
+CREATE FUNCTION plain() RETURNS SETOF int LANGUAGE plpgsql AS $$
+  BEGIN RETURN QUERY EXECUTE 'SELECT id FROM docs WHERE id = $1' USING 1; END $$;
 """
 REFUSED = {
     "delete": "DELETE FROM docs",
@@ -43,6 +55,14 @@ REFUSED = {
     "setting": "SELECT set_config('work_mem', '77', false)",
     "lock": "SELECT pg_advisory_lock(7)",
     "lock behind a view": "TABLE innocent",
+    "quoted name": 'SELECT "Takes a lock"()',
+    "name with a dollar": "SELECT old$lock(1, 2)",
+    "operator": "SELECT 1 ### 2",
+    "aggregate": "SELECT tally(id) FROM docs",
+    "computed column": "SELECT d.claimed FROM docs d",
+    "cast": "SELECT d::money FROM docs d",
+    "domain": "SELECT 1::ticket",
+    "SQL from a table": "SELECT run_job()",
     "statement": "SELECT prepares()",
     "slot": "SELECT pg_drop_replication_slot('replica')",
     "another connection": "SELECT dblink_exec('dbname=postgres', 'DELETE FROM docs')",
@@ -52,6 +72,7 @@ REFUSED = {
 RUN = {
     "swallowed": "SELECT quietly()",
     "set inside": "SELECT sets()",
+    "executes a fixed text": "SELECT plain()",
     "prepared": {"sql": "SELECT id FROM docs WHERE id = $1", "values": [1, 2], "prepared": True},
 }
 # Up to 15 a read-only transaction lets these write. They are allowed by name, to reach the server.

@@ -1,8 +1,9 @@
 """Whether a query can reach something that a rollback doesn't undo.
 
 A rollback leaves advisory locks, dropped slots, files and other servers as a function left them.
-PostgreSQL marks each such function volatile. So names are followed through views, policies and
-functions written in SQL, and any other volatile function must be known to be harmless.
+PostgreSQL marks each such function volatile. So names are followed through views, policies,
+operators, aggregates, casts, domains and functions written in SQL, and any other volatile function
+must be known to be harmless.
 """
 
 import re
@@ -18,18 +19,39 @@ _HARMLESS = re.compile(
     r"|pg_blocking_pids|pg_lock_status|pg_stat_get_\w+|pg_stat_statements|pg_buffercache_pages"
     r"|pg_sequence_last_value|pg_(try_)?advisory_xact_lock\w*|pg_jit_available"
 )
-_CALL = re.compile(r'(\w+)"?(?:\s|/\*.*?\*/|--[^\n]*)*\(', re.DOTALL)
+# Matches may overlap, as a function's body is a string, and a string may hold anything.
+_NAME = r'"[^"]{1,63}"|(?<!\w)\w+|(?<![\w$])\w[\w$]+'
+_WORD = re.compile(r'(?=("[^"]{1,63}"|(?<!\w)\w+))')
+_CALL = re.compile(rf"(?=({_NAME})(?:\s|/\*.*?\*/|--[^\n]*)*\()", re.DOTALL)
 # Commands that a read-only transaction lets a function run, and that outlast it.
 _COMMAND = re.compile(
     r"""(?:[;'"$]|\b(?:begin|then|else|loop)\b)\s*"""
     r"(prepare|deallocate|discard|copy|load|analy[sz]e|checkpoint|cluster|reindex)\b(?!\s*[,)'=:])"
 )
+# SQL that is put together as the function runs can't be followed.
+_DYNAMIC = re.compile(r"""(?<!['"])\bexecute\b(?!\s*'(?:[^']|'')*'\s*(?:;|using|into|loop))""")
 _FUNCTIONS = """SELECT lower(proname), provolatile = 'v',
         CASE WHEN lanname IN ('sql', 'plpgsql') THEN pg_get_functiondef(p.oid) END
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang
     WHERE lower(proname) = ANY(%s) AND 'internal'::regtype <> ALL(proargtypes::oid[])"""
-_VIEWS = "SELECT pg_get_viewdef(oid) FROM pg_class WHERE relkind = 'v' AND lower(relname) = ANY(%s)"
-_POLICIES = "SELECT qual FROM pg_policies WHERE lower(tablename) = ANY(%s) AND qual IS NOT NULL"
+# Those that a text can run without a call. PostgreSQL's own, below that id, are all harmless.
+_UNSEEN = """SELECT lower(proname) FROM pg_proc WHERE oid IN (
+    SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 AND strpos(%(text)s, oprname) > 0
+    UNION SELECT unnest(ARRAY[aggtransfn, aggfinalfn])::oid
+        FROM pg_aggregate JOIN pg_proc p ON p.oid = aggfnoid
+        WHERE p.oid >= 16384 AND lower(proname) = ANY(%(words)s)
+    UNION SELECT castfunc FROM pg_cast c JOIN pg_type t ON t.oid = casttarget
+        WHERE c.oid >= 16384 AND (castcontext = 'i' OR lower(typname) = ANY(%(words)s)
+            OR strpos(%(text)s, format_type(t.oid, NULL)) > 0)
+    UNION SELECT p.oid FROM pg_proc p JOIN pg_type t ON t.oid = proargtypes[0]
+        WHERE typtype = 'c' AND lower(proname) = ANY(%(words)s) -- row.function
+    )"""
+_DEFINITIONS = """SELECT pg_get_viewdef(oid) FROM pg_class
+    WHERE relkind = 'v' AND lower(relname) = ANY(%(words)s)
+    UNION ALL SELECT pg_get_constraintdef(c.oid)
+    FROM pg_constraint c JOIN pg_type t ON t.oid = contypid WHERE lower(typname) = ANY(%(words)s)"""
+_POLICIES = """SELECT qual FROM pg_policies
+    WHERE lower(tablename) = ANY(%(words)s) AND qual IS NOT NULL"""
 
 
 def reachable_from(connection: Connection, sql: str, allow: Collection[str]) -> list[str]:
@@ -38,14 +60,16 @@ def reachable_from(connection: Connection, sql: str, allow: Collection[str]) -> 
     called, mentioned = {name.lower() for name in allow}, set[str]()
     text = sql
     while text := text.lower():
-        calls = set(_CALL.findall(text)) - called
-        words = set(re.findall(r"\w+", text)) - mentioned
+        words = {word.strip('"') for word in _WORD.findall(text)} - mentioned
+        seen = {"text": text, "words": list(words)}
+        calls = {name.strip('"') for name in _CALL.findall(text)}
+        calls = (calls | {name for (name,) in connection.execute(_UNSEEN, seen)}) - called
         called, mentioned = called | calls, mentioned | words
-        bodies = [body for (body,) in connection.execute(_VIEWS, [list(words)])]
+        bodies = [body for (body,) in connection.execute(_DEFINITIONS, seen)]
         if connection.info.server_version >= 90500:
-            bodies += [body for (body,) in connection.execute(_POLICIES, [list(words)])]
+            bodies += [body for (body,) in connection.execute(_POLICIES, seen)]
         for name, is_volatile, body in connection.execute(_FUNCTIONS, [list(calls)]):
-            if body and _COMMAND.search(re.sub(r"--.*", "", body.lower())):
+            if body and _goes_beyond_queries(body):
                 found.add(name)
             elif body:
                 bodies.append(body)
@@ -53,3 +77,8 @@ def reachable_from(connection: Connection, sql: str, allow: Collection[str]) -> 
                 found.add(name)
         text = "\n".join(filter(None, bodies))
     return sorted(found)
+
+
+def _goes_beyond_queries(body: str) -> bool:
+    code = re.sub(r"--.*", "", body.lower())
+    return bool(_COMMAND.search(code) or _DYNAMIC.search(code))

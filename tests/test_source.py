@@ -1,6 +1,7 @@
 """Builds from PostgreSQL's real source: patches, series, layouts, bisection and the mail."""
 
 import csv
+import gzip
 import hashlib
 import json
 import os
@@ -245,11 +246,13 @@ def test_gits_own_variations_are_taken(tmp_path):
     git(tmp_path, "commit", "-qm", "First")
     file.write_bytes(b"two\r\n")
     git(tmp_path, "diff", "--no-prefix", "--output=ignored.patch")
+    patch = tmp_path / "ignored.patch"
+    patch.write_bytes(gzip.compress(patch.read_bytes()))
     (tmp_path / ".git/info/exclude").write_text("*.patch\n")
     source = repository.Source(str(tmp_path))
     with repository.tree_of(source) as patched, repository.tree_of(source) as working:
         patched.take(source.commit("HEAD"))
-        patched.apply(tmp_path / "ignored.patch")
+        patched.apply(patch)
         working.take_working_files()
         assert patched.id == working.id
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pgstudy.errors import InputError, ProgramFailed
-from pgstudy.host import cache, programs
+from pgstudy.host import cache, compressed, programs
 from pgstudy.progress import say
 
 FILES_AT_ONCE = 1000
@@ -140,7 +140,8 @@ class Tree:
 
     def apply(self, patch: Path) -> None:
         """Also as an editor on Windows may have saved it, or as `git diff --no-prefix` has it."""
-        given, errors = patch.read_bytes().removeprefix(codecs.BOM_UTF8), []
+        with compressed.as_bytes(patch) as file:
+            given, errors = file.read().removeprefix(codecs.BOM_UTF8), []
         has_prefixes = re.search(rb"(?m)^(---|\+\+\+|diff --git) \"?[ab]/", given)
         strips = ["-p1"] if has_prefixes else ["-p0", "-p1"]
         for text, strip in product([given.replace(b"\r\n", b"\n"), given], strips):

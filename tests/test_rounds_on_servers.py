@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -37,6 +38,29 @@ def test_every_execution_is_stored_and_the_sample_is_their_mean(data):
     assert list(last.groupby("block").value.nunique()) == [1, 1]
     assert work.facts("server").value.nunique() == 4
     assert query(data, "SELECT count(*) FROM timings") == [(8,)]
+
+
+def test_python_collects_no_garbage_while_anything_is_timed():
+    passes = {}
+
+    def litter(place):
+        before = gc.get_stats()[0]["collections"]
+        rubbish = [[] for _ in range(5 * gc.get_threshold()[0])]
+        passes[place] = passes.get(place, 0) + gc.get_stats()[0]["collections"] - before
+        return rubbish
+
+    @Study("test", versions=["18"], blocks=1).rounds(side=["a", "b"], seconds=0.01)
+    def work(trial, side):
+        with trial.postgres("18") as pg:
+            yield trial.in_rounds("rounds", lambda: litter("in rounds"))
+            with pg.step("server"):
+                litter("in a server's step")
+            with trial.step("client"):
+                litter("in a client's step")
+            litter("between them")
+
+    assert passes.pop("between them") > 0
+    assert passes == {"in rounds": 0, "in a server's step": 0, "in a client's step": 0}
 
 
 def test_servers_that_do_not_fit_together_run_in_groups_with_the_baseline(

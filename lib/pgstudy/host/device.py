@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pgstudy.host import page_cache
+from pgstudy.host import garbage, page_cache
 
 FILE_BYTES, PAGE_BYTES, RUN_BYTES = 128 << 20, 8192, 1 << 20
 DEPTH = 16
@@ -41,6 +41,7 @@ def probe(folder: Path) -> dict[str, float]:
             return {}
 
 
+@garbage.not_collected()
 def _measured(descriptor: int) -> dict[str, float]:
     pages = random.Random(0).sample(range(0, FILE_BYTES, PAGE_BYTES), FILE_BYTES // PAGE_BYTES)
     alone = _reads_a_second(descriptor, PAGE_BYTES, pages[:: DEPTH + 1])

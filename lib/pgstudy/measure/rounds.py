@@ -11,6 +11,7 @@ from operator import methodcaller
 from typing import Any
 
 from pgstudy.errors import ServerCrashed, StatementFailed
+from pgstudy.host import garbage
 from pgstudy.server import evidence
 from pgstudy.server.sample import Slice
 from pgstudy.server.work import Paced, Stream, TimedOut, Work
@@ -55,7 +56,7 @@ class Step:
 
     def measure(self, seconds: float) -> None:
         """Fill in each work's sample, from about this many seconds of the slowest arm."""
-        with self._on_one_cpu(), ExitStack() as stack:
+        with garbage.not_collected(), self._on_one_cpu(), ExitStack() as stack:
             if paced := [work for work in self.works if isinstance(work, Paced)]:
                 for work in paced:
                     stack.callback(work.close)

@@ -16,7 +16,7 @@ import psutil
 from pgstudy.arms import describe
 from pgstudy.errors import NO_ROOM, InputError, ServerCrashed, TrialSkipped, disk_full
 from pgstudy.host import cache as cache_folder
-from pgstudy.host import counters, machine, page_cache, programs
+from pgstudy.host import counters, garbage, machine, page_cache, programs
 from pgstudy.measure.workspace import Workspace
 from pgstudy.postgres import user_servers
 from pgstudy.postgres.cluster import Cluster
@@ -152,9 +152,10 @@ class Trial:
             if sample.metrics["resident_fraction"] >= page_cache.COLD_BELOW or not self.can_be_cold:
                 self.skip(NOT_COLD)
         before = counters.of_process(psutil.Process())
-        started = time.perf_counter()
-        yield sample
-        sample.end(started)
+        with garbage.not_collected():
+            started = time.perf_counter()
+            yield sample
+            sample.end(started)
         sample.metrics |= counters.growth(before, counters.of_process(psutil.Process()))
         self.samples.append(sample)
 

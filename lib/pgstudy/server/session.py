@@ -16,6 +16,7 @@ import psycopg
 from psycopg.adapt import Transformer
 
 from pgstudy.errors import ServerCrashed, StatementFailed, StudyError
+from pgstudy.host import garbage
 from pgstudy.postgres import connections, lexer
 from pgstudy.postgres.connections import Connection, Execution, Timing
 from pgstudy.postgres.versions import major
@@ -244,7 +245,7 @@ class Session:
         sample = self.new_sample(name)
         self.notices.clear()
         try:
-            with self.running(name, statement), self.evidence(sample):
+            with garbage.not_collected(), self.running(name, statement), self.evidence(sample):
                 sample.started_at, started = time.time(), time.perf_counter()
                 yield sample
                 sample.end(started)

@@ -146,11 +146,15 @@ def test_long_work_gets_the_rounds_that_it_asks_for(least):
     assert [len(work.sample.slices) for work in works] == [least, least]
 
 
-@pytest.mark.parametrize(("client_s", "joins"), [(0, True), (0.003, False)])
-def test_only_an_idle_client_joins_the_backends_on_their_cpu(client_s, joins):
+@pytest.mark.parametrize(
+    ("client_s", "is_write", "joins"), [(0, False, True), (0.003, False, False), (0, True, False)]
+)
+def test_only_an_idle_reader_joins_the_backends_on_their_cpu(client_s, is_write, joins):
     allowed, seen = os.sched_getaffinity(0), []
 
     class Watched(Simulated):
+        writes = is_write
+
         def run(self, count):
             seen.append(os.sched_getaffinity(0))
             until = time.thread_time() + client_s

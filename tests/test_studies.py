@@ -18,7 +18,7 @@ def facts(folder, name):
 def test_the_report_opens_with_findings_and_has_no_gaps(study, smoke):
     run = smoke(study)
     prose = re.sub(
-        r"<style>.*?</style>|<pre.*?</pre>|<iframe.*?</iframe>|\"data:[^\"]*\"",
+        r"<style>.*?</style>|<pre.*?</pre>|<iframe.*?</iframe>|\w+=\"data:[^\"]*\"",
         "",
         run.html,
         flags=re.DOTALL,

@@ -218,7 +218,7 @@ class EqualCounts:
             count = self._warm_up()
         least = max(work.least_rounds for work in step.works)
         is_quick = step.works[0].slice_s / count < QUICK_BELOW_S
-        # A commit would seem a quarter quicker than any real client finds it.
+        # With its client on the same CPU, a commit takes well less than pgbench finds.
         if not step.works[0].writes and (is_quick or not any(self._client_is_busy.values())):
             step.join_the_backends()
         step.begin_evidence()

@@ -21,7 +21,7 @@ _HARMLESS = re.compile(
 )
 # Matches may overlap, as a function's body is a string, and a string may hold anything.
 _NAME = r'"[^"]{1,63}"|(?<!\w)\w+|(?<![\w$])\w[\w$]+'
-_WORD = re.compile(r'(?=("[^"]{1,63}"|(?<!\w)\w+))')
+_WORD = re.compile(rf"(?=({_NAME}))")
 _CALL = re.compile(rf"(?=({_NAME})(?:\s|/\*.*?\*/|--[^\n]*)*\()", re.DOTALL)
 # Commands that a read-only transaction lets a function run, and that outlast it.
 _COMMAND = re.compile(

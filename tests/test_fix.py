@@ -68,14 +68,16 @@ def test_an_index_goes_on_the_table_that_is_meant_and_sql_survives_a_comment(tmp
         CREATE TABLE old.t_0 PARTITION OF old.t DEFAULT PARTITION BY RANGE (id);
         CREATE TABLE old.t_1 PARTITION OF old.t_0 DEFAULT;
         INSERT INTO old.t SELECT g, g FROM generate_series(1, 100000) g"""
-    sql = """WITH RECURSIVE wanted AS (SELECT 7 AS n)
-        , -- these
+    sql = """-- found AS (it was)
+        WITH RECURSIVE wanted AS (SELECT '--' AS n), -- these
         found AS (SELECT id FROM old.t WHERE n = 7) TABLE found -- monthly"""
     arms, ideas = {"only": {"version": "18"}}, {"mine": {"settings": {"work_mem": "5MB"}}}
     ideas["noted"] = {"setup": "-- why\nCREATE TABLE x ()", "undo": "-- quick\nDROP TABLE x;"}
     done = fix(tmp_path, arms=arms, setup=setup, queries={"q": sql}, ideas=ideas)
     assert "CREATE INDEX index_old_t_n ON old.t (n);" in done.fixes["an index on old.t (n)"]["sql"]
-    assert all(f"{cte} AS MATERIALIZED" in done.report.read_text() for cte in ("wanted", "found"))
+    with_a_new_plan, unchanged = done.report.read_text().split("These left the plan as it was")
+    assert "wanted AS MATERIALIZED" in unchanged
+    assert "found AS MATERIALIZED" in with_a_new_plan
     assert lexer.statements(done.fixes["mine"]["sql"])[3] == "COMMIT"
     assert lexer.statements(done.fixes["noted"]["sql"]) == [
         "CREATE TABLE x ()\n-- To undo: -- quick\n-- DROP TABLE x;"

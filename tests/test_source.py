@@ -30,6 +30,7 @@ from support import (
 
 from pgstudy import InputError
 from pgstudy.host import programs
+from pgstudy.parameters.locators import Checker
 from pgstudy.postgres import releases
 from pgstudy.postgres.source import compiling, history, layouts, repository
 from pgstudy.postgres.source.recipe import Recipe
@@ -301,3 +302,9 @@ def test_a_patch_to_a_makefile_compiles_its_files_again(checkout, tmp_path):
     compiling.built(Recipe(**base))
     with pytest.raises(InputError, match="does not build"):
         compiling.built(Recipe(**base, patches=[str(tmp_path / "flags.patch")]))
+
+
+def test_a_glob_passes_over_the_cover_letter(tmp_path):
+    for name in ("v2-0000-cover-letter.patch.gz", "v2-0001-faster.patch.gz"):
+        (tmp_path / name).touch()
+    assert Checker([tmp_path]).patches(["v2-*"]) == [str(tmp_path / "v2-0001-faster.patch.gz")]

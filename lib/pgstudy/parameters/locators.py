@@ -55,7 +55,7 @@ class Checker:
         for path in map(self.path, names):
             if not (files := [str(path)] if path.is_file() else sorted(glob.glob(str(path)))):  # noqa: PTH207
                 raise InputError(f"There is no patch at {path}. Check the path.")
-            found += [file for file in files if not file.endswith("0000-cover-letter.patch")]
+            found += [file for file in files if "0000-cover-letter" not in Path(file).name]
         return found
 
     def recipe(self, text: str) -> Recipe:

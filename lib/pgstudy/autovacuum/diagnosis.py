@@ -209,11 +209,11 @@ def diagnose(frame: pd.DataFrame, events: Iterable[Event] = ()) -> list[Diagnosi
     server, events = gap.server_of(frame), list(events)
     ends = pd.to_datetime(frame["time"], format="ISO8601", errors="coerce")
     frame = frame.assign(end_s=(ends - pd.Timestamp(0)).dt.total_seconds())
-    if not frame.end_s.is_monotonic_increasing:
-        frame = frame.sort_values("end_s", kind="stable")
+    frame.attrs = {}  # pandas copies them at each step, for each of thousands of tables
     found = [*_failing(frame, events), *_wraparound(frame, events), *_cancelled(frame, events)]
     found += [*_busy(frame, server), *_slow(frame, server)]
-    for table, vacuums in frame.loc[frame.kind == "vacuum", _OF_VACUUMS].groupby("table"):
+    in_order = frame.loc[frame.kind == "vacuum", _OF_VACUUMS].sort_values("end_s", kind="stable")
+    for table, vacuums in in_order.groupby("table"):
         for check in (_held_back, _index_passes, _too_often):
             found += check(table, vacuums)
     # Where cleanup is held back, making vacuum faster or rarer would only hide that.

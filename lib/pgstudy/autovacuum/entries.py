@@ -13,8 +13,8 @@ OPENING = re.compile(
     r'automatic (aggressive )?(vacuum|analyze)( to prevent wraparound)? of table "(?!")'
 )
 _HEAD = re.compile(
-    OPENING.pattern + r'(.+?)"(?=: index scans: \d| system usage: |[ \t]*$)',
-    re.DOTALL | re.MULTILINE,
+    OPENING.pattern + r'((?:[^"]++|")+?)"(?=: index scans: \d| system usage: |[ \t]*$)',
+    re.MULTILINE,
 )
 _INDEX = re.compile(
     r'index "(.+?)": pages: (\d+) in total, (\d+) newly deleted, (\d+) currently deleted, (\d+) reu'

@@ -67,7 +67,8 @@ class Assembler:
             if (
                 found
                 and not (self._csv_record or prefix[:1].isspace() or text[5:6] == ":")
-                and not (":  " in prefix or "\r" in prefix or "#01" in line or '"' in prefix)
+                and not (":  " in prefix or "\r" in prefix or '"' in prefix)
+                and not ("#" in line and "#01" in line)  # one character is found far sooner
                 and not (" \t" in prefix or "     " in prefix or ",LOG," in prefix)
             ):
                 waiting.append(message := Message(prefix, "LOG", text.replace("\r", "\n")))

@@ -61,7 +61,7 @@ class Log:
         chunk = "".join(self.head)
         while chunk:
             # Reading as text has left no carriage return.
-            lines = chunk.replace("\n\t", "\r").split("\n")
+            lines = "\r".join(chunk.split("\n\t")).split("\n")
             yield from lines if lines[-1] else lines[:-1]
             # A server ends each line, so without that the file was cut, unless it was typed.
             if lines[-1] and len(self.head) == HEAD_LINES:

@@ -310,6 +310,8 @@ def test_a_setting_reaches_the_set_up_that_it_shapes(tmp_path, data):
     queries = {"q": "SELECT pg_column_compression(v) FROM t"}
     done = ask(tmp_path, arms=arms, sweep=sweep, queries=queries)
     assert done.verdicts["q"]["rows"] == "different rows"
+    done = ask(tmp_path, arms={"a": {"version": "18"}}, setup=own, sweep=sweep, queries=queries)
+    assert done.verdicts["q"]["rows"] == "different rows"
 
     arms = {n: {"version": "18", "settings": {"default_statistics_target": n}} for n in ("5", "50")}
     queries = {

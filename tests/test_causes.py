@@ -97,13 +97,19 @@ def sides(form, slow, fast=None, *, blocks=1, cold=False, writes=False):
             {"fast": {"full_page_writes": False}, "writes": True},
         ),
         (
+            "of temporary files",
+            "CREATE INDEX ON t (n, md5(id::text))",
+            {"maintenance_work_mem": "1MB"},
+            {"fast": {"maintenance_work_mem": "256MB"}, "writes": True},
+        ),
+        (
             "it waited for a lock (Lock:advisory)",
             {"script": LOCKING, "clients": 4, "transactions": 20},
             {},
             {},
         ),
     ],
-    ids=["sort", "hash", "index", "workers", "cold", "full pages", "lock"],
+    ids=["sort", "hash", "index", "workers", "cold", "full pages", "index build", "lock"],
 )
 def test_a_planted_cause_is_named_first(named, form, slow, options):
     slow_side, fast_side = sides(form, slow, **options)

@@ -1,10 +1,12 @@
 """From a regression to a remedy. Each planted difference is a hundredfold or more."""
 
 import csv
+import html
+import re
 
 import pytest
 import yaml
-from support import all_that_is_shared, ask, cli, refusal, report_of
+from support import ON_B, all_that_is_shared, ask, cli, query, refusal, report_of
 
 from pgstudy.postgres import lexer
 
@@ -82,6 +84,32 @@ def test_an_index_goes_on_the_table_that_is_meant_and_sql_survives_a_comment(tmp
     assert lexer.statements(done.fixes["noted"]["sql"]) == [
         "CREATE TABLE x ()\n-- To undo: -- quick\n-- DROP TABLE x;"
     ]
+
+
+def test_an_index_has_only_what_it_can_search(tmp_path):
+    setup = """CREATE TABLE a AS SELECT g AS id, g AS "Key", 'n' || g AS note,
+            jsonb_build_object('k', g) AS doc FROM generate_series(1, 50000) g;
+        CREATE TABLE b AS SELECT 7 AS a_id"""
+    sql = """SELECT id FROM a WHERE "Key" = 7 AND note <> 'x'
+        UNION ALL SELECT id FROM a WHERE doc ->> 'k' = '7'
+        UNION ALL SELECT id FROM a WHERE lower(note) = 'n7'
+        UNION ALL SELECT id FROM b JOIN a ON id = a_id"""
+    done = fix(tmp_path, arms={"only": {"version": "18"}}, setup=setup, queries={"q": sql})
+    tried = html.unescape(done.report.read_text()).partition("<table")[2]
+    assert set(re.findall(r"<td[^>]*>an index on a \((.*?)\)</td>", tried)) == {
+        '"Key"',
+        "(doc ->> 'k'::text)",
+        "lower(note)",
+        "id",
+    }
+
+
+def test_a_run_with_a_secret_is_fixed_from_its_file_and_nothing_is_stored(tmp_path, data):
+    queries = {"q": f"SELECT pg_sleep(({ON_B})::int * 0.02)"}
+    compared = ask(tmp_path, settings={"app.token": "marked"}, queries=queries, blocks=4)
+    assert "pgstudy run fix -f with" in compared.said
+    assert "Give its parameter file with -f" in refusal("run", "fix")
+    assert query(data, "SELECT study FROM runs") == [("compare",)]
 
 
 def test_identical_arms_get_no_fix(tmp_path):

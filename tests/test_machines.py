@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import cli, query, report_of
+from support import cli, query, refusal, report_of
 
 from pgstudy import Study, machines
 from pgstudy.host import machine
@@ -32,6 +32,14 @@ def test_exports_are_pooled_by_machine(tmp_path, monkeypatch):
     assert "4 runs of made_up on 3 machines disagree on 1 of" in said
     assert "3.6× 3 of 4 4.00× (0.72 to 22.4)" in said
     assert str(tmp_path) not in report_of(done).read_text()
+
+
+def test_runs_without_claims_are_refused(tmp_path):
+    study = Study("made_up", blocks=1)
+    study.measure()(lambda trial: trial.add("step", 1))
+    study.finish()
+    transfer.export(Store(), study.run_id, tmp_path / "a.zip")
+    assert "has none" in refusal("run", "machines", "-p", "exports", tmp_path / "a.zip")
 
 
 @pytest.mark.quick

@@ -55,6 +55,9 @@ def test_bad_arguments_are_refused_before_anything_starts(arguments, said, data)
         ("compare", "arms: {a: {version: 18, setings: {}}, b: {version: 18}}", "setings"),
         ("compare", "arms: {a: {version: 18, settings: {my.a: private value 1}}}", "Give your own"),
         ("compare", "setup: missing.sql", "missing.sql"),
+        ("compare", "queries:\n  q: SELECT doc #> '{a}' FROM t", "SQL in quotes"),
+        ("compare", "queries: {fine: SELECT 1, other: SELECT $1}", "other: A query has 1 param"),
+        ("compare", "queries: {q: {pgbench: {a: SELECT 1, b: SELECT 2}}}", "each take a weight"),
     ],
 )
 def test_bad_files_are_refused(study, text, said, tmp_path):

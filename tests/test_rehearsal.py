@@ -51,7 +51,7 @@ def logged(command, folder, dumped):
     return [json.loads(text) for text in re.findall(r"plan:\n((?:\t.*\n)+)", log)]
 
 
-def rehearsed(folder, *options, versions="14,18", setup="shop.dump"):
+def rehearsed(folder, *options, versions="14,18", setup="shop.dump", blocks=2):
     out = folder / "question.yaml"
     cli(
         "question",
@@ -64,7 +64,7 @@ def rehearsed(folder, *options, versions="14,18", setup="shop.dump"):
         out,
         *options,
     )
-    done = cli("run", "compare", "-f", out, "-p", "blocks", "2")
+    done = cli("run", "compare", "-f", out, "-p", "blocks", blocks)
     done.said, done.report = " ".join(done.stdout.split()), report_of(done)
     done.rows = list(csv.DictReader((done.report.parent / "files/verdicts.csv").open()))
     return done
@@ -298,6 +298,12 @@ def test_errors_in_the_log_roll_back_and_use_up_keys_as_they_did(room):
         "INSERT INTO visit VALUES (1)",
     ]
     sent += ["COMMIT", "SELECT person FROM visit WHERE person = 1"]
+    new = "INSERT INTO person (mail) VALUES ('{}')".format
+    sent += ["BEGIN", new("c"), "SAVEPOINT s", new("a"), "ROLLBACK TO s", new("d"), "COMMIT"]
+    sent += ["BEGIN", new("a"), "ROLLBACK", new("e"), "SELECT n FROM person WHERE id = 6"]
+    sent += ["SELECT mail FROM person WHERE id = 8"]
+    function = "CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1'"
+    sent += [f"{function}\\; SELECT * FROM pg_temp.f()\\; DROP FUNCTION pg_temp.f()"]
     cluster = Cluster(build := Build.at(releases.resolve("14")), room, LOGGING)
     cluster.init(checksums=False)
     cluster.start()
@@ -311,7 +317,7 @@ def test_errors_in_the_log_roll_back_and_use_up_keys_as_they_did(room):
         cluster.stop()
     done = rehearsed(room, setup="app.sql")
     assert not re.search("fail|no rows", (done.report.parent / "files/coverage.csv").read_text())
-    assert len(done.rows) == 4
+    assert len(done.rows) == 8
 
 
 def test_a_dump_from_after_the_log_makes_way_for_any_kind_of_key(tmp_path):
@@ -339,3 +345,12 @@ def test_settings_that_were_set_together_stay_and_a_number_stays_private(tmp_pat
     assert {row["verdict"] for row in done.rows if "delete" in row["query"]} == {"failed"}
     assert rows_by_query(done) == {"select t": "same rows", "delete t": "not compared: no rows"}
     assert "41111111" not in all_that_is_shared(done.report, tmp_path / "site", ["text"])
+
+
+def test_a_query_that_finds_nothing_is_still_named_when_it_gets_slower(tmp_path):
+    (tmp_path / "setup.sql").write_text("CREATE TABLE t AS SELECT 1 AS n")
+    nap = "(current_setting('server_version_num') > '18')::int * 0.05"
+    write_log(tmp_path, f"statement: SELECT n FROM t, pg_sleep({nap}) s WHERE s::text = 'x'")
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql", blocks=4)
+    assert "This rehearses 0% of the logged time. q1 select t: against 15, 18 is" in done.said
+    assert [(row["verdict"], row["rehearsed"]) for row in done.rows] == [("slower", "False")]

@@ -110,6 +110,11 @@ def is_secret(name: str, value: str) -> bool:
     return holds_password(value) or (bool(_SECRET_NAME.search(name)) and not is_switch)
 
 
+def has_secret_label(parameters: object) -> bool:
+    """Whether they can't be used again, as a value of theirs was not stored."""
+    return bool(re.search(rf"{SECRET} \d", repr(parameters)))
+
+
 def is_public(name: str, value: str, *, is_setting: bool) -> bool:
     """Whether a setting's or a variable's value may be shown. What is not known to be, is not."""
     if is_secret(name, value):

@@ -111,6 +111,7 @@ def reasons(slow: Side, fast: Side) -> Iterator[str]:
     both = slow.plans and fast.plans
     for finder in (
         *((_in_plans, _in_work) if both else ()),
+        _in_temporary_files,
         _in_counters,
         _in_waits,
         _in_instructions,
@@ -164,6 +165,12 @@ def _in_work(slow: Side, fast: Side) -> Iterator[str]:
     enough = 1 + max(0.01, part_s / fast.seconds)
     if found := _excess(slow, fast, plan_work.rows_handled, enough, 100):
         yield f"its plan handled {found[0]:,.0f} rows, against {found[1]:,.0f}"
+
+
+def _in_temporary_files(slow: Side, fast: Side) -> Iterator[str]:
+    ours, theirs = (side.examined.get("temporary_bytes") for side in (slow, fast))
+    if ours and theirs is not None and ours > max(2 * theirs, theirs + LEAST_BYTES):
+        yield f"it wrote {units.size(ours)} of temporary files, against {units.size(theirs)}"
 
 
 def _in_counters(slow: Side, fast: Side) -> Iterator[str]:

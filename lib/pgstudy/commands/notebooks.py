@@ -25,6 +25,7 @@ from pgstudy.present import to_html
 from pgstudy.present.article import Article
 from pgstudy.present.blocks import Prose
 from pgstudy.present.to_markdown import escape
+from pgstudy.privacy import has_secret_label
 from pgstudy.store import runs, transfer
 from pgstudy.store.database import Store
 
@@ -161,6 +162,8 @@ def _how_to_resume(notebook: Path, run_id: str, least: int = 0) -> str:
     with suppress(StudyError):
         stored = (run for run in runs.listing(Store(patience_s=1)) if run["run_id"] == run_id)
         if any(run["state"] == "unfinished" and run["trials"] >= least for run in stored):
+            if has_secret_label(runs.find(Store(patience_s=1), run_id).parameters):
+                return "\nA password or a key of this run was not stored, so it can't be resumed."
             named = workbench.known_notebooks().get(notebook.stem) == notebook
             study = notebook.stem if named else shlex.quote(str(notebook))
             return (

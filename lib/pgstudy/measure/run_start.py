@@ -18,7 +18,7 @@ from pgstudy.parameters.locators import Labeller
 from pgstudy.postgres import releases, user_servers
 from pgstudy.postgres.builds import Build
 from pgstudy.postgres.versions import RELEASE, release_key
-from pgstudy.privacy import SECRET
+from pgstudy.privacy import SECRET, has_secret_label
 from pgstudy.progress import say
 from pgstudy.store import runs
 from pgstudy.store.database import Store
@@ -74,7 +74,8 @@ def _from_earlier_run(
         return {}, {}, {}
     name, mark = asked
     earlier = runs.find(store, str(values[name]), mark.study)
-    if earlier.imported or earlier.public_parameters != earlier.parameters:
+    is_withheld = earlier.public_parameters != earlier.parameters
+    if earlier.imported or is_withheld or has_secret_label(earlier.parameters):
         raise InputError(
             f"Run {earlier.run_id} lacks its private values here. Give its parameter file with -f."
         )

@@ -12,9 +12,19 @@ from pgstudy.parameters.declaration import Declaration, split_list
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 100_000
+_OPERATOR = re.compile(r" +#(>>?|-|=) *(['$]|ARRAY\b)", re.IGNORECASE)
 
 
 class _Loader(yaml.SafeLoader):
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        """To YAML, an operator such as jsonb's #> begins a comment, which would cut SQL short."""
+        node: yaml.ScalarNode = super().compose_scalar_node(anchor)
+        end = node.end_mark
+        if node.value and not node.style and _OPERATOR.match(end.buffer or "", end.pointer):
+            problem = "it takes an operator with # for a comment, so put that SQL in quotes"
+            raise yaml.MarkedYAMLError(None, None, problem, end)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """YAML lets the last of two equal keys win, which would drop an arm in silence."""
         seen = set()

@@ -122,7 +122,7 @@ def examine(
             if once or len(found["plans"]) == PLANS or time.monotonic() > until:
                 break
         if once and not found["plans"]:
-            pg.attempt(query, timeout=timeout)
+            found["temporary_bytes"] = _temporary_bytes(pg, query, timeout)
     if not once and isinstance(pg, Postgres):
         work = pg.in_rounds("profile", query, timeout=timeout)
         with observed(pg, found):
@@ -132,6 +132,16 @@ def examine(
             _analyzed(pg, query, found["plans"][0], private) for _ in range(ANALYZE_AGAIN)
         ]
     return found
+
+
+def _temporary_bytes(pg: Session, query: Query, timeout: float | None) -> int:
+    """Run what has no plan, such as CREATE INDEX. Only the server's log tells what it spilled."""
+    if not (isinstance(pg, Postgres) and pg.major >= 8.3):
+        pg.attempt(query, timeout=timeout)
+        return 0
+    pg.execute("SET log_temp_files = 0")
+    pg.attempt(query, timeout=timeout)
+    return sum(map(int, re.findall(r'LOG: +temporary file: path ".*", size (\d+)', pg.log())))
 
 
 def _repeat_for(seconds: float, action: Callable[[], object]) -> None:

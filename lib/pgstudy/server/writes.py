@@ -16,9 +16,9 @@ STALE_FOR_S = 0.55
 _TABLES = """SELECT c.oid, c.oid::regclass::text, nspname = 'pg_catalog', relfilenode,
         pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid),
         pg_stat_get_tuples_deleted(c.oid), pg_stat_get_tuples_updated(c.oid),
-        (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid)
+        (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid), relpersistence = 'u'
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't'"""
+    WHERE relkind IN ('r', 'm', 'p') AND relpersistence <> 't' AND relispopulated"""
 # Each column, and SQL for its value that is alike on every release and under any setting.
 _COLUMNS = """SELECT quote_ident(attname), CASE
         WHEN b.typtype = 'e' OR b.typname IN
@@ -39,6 +39,7 @@ class TableState(NamedTuple):
     deleted: int
     updated: int
     parent: int | None
+    is_unlogged: bool
 
 
 def next_transaction(pg: Postgres) -> int:
@@ -101,6 +102,11 @@ class Changes:
     @property
     def changed_the_schema(self) -> bool:
         return any(state.is_catalog for state in self.tables.values())
+
+    @property
+    def are_all_unlogged(self) -> bool:
+        """A commit then waits for no WAL."""
+        return bool(self.tables) and all(state.is_unlogged for state in self.tables.values())
 
     def _is_recent(self, column: str) -> str:
         return f"age({column}) <= age('{self._first_transaction % 2**32}'::xid)"

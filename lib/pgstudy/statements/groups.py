@@ -217,7 +217,7 @@ def as_query(group: Group, sample: list[Transaction]) -> dict[str, Any]:
     if group.row:
         return entry | {"inline": True, "values": [group.row]}
     steps = [s for t in sample for s in t.steps if s.shape.kind in (shapes.QUERY, shapes.WRITE)]
-    steps = [step for step in steps if not step.prepare] if len(group.texts) == 1 else []
+    steps = [s for s in steps if s.shape.text and not s.prepare] if len(group.texts) == 1 else []
     steps = [
         steps[n]
         for n in sorted(random.Random(0).sample(range(len(steps)), min(len(steps), MOST_SAMPLED)))
@@ -249,6 +249,7 @@ def as_records(
             "prepare": step.prepare,
             "statement": step.shape.text and texts.index(step.shape.text) + 1,
             "logged_ms": round(execution.milliseconds, 3),
+            "fails": execution.has_failed,
         }
         return sent(execution) | {key: value for key, value in optional.items() if value}
 

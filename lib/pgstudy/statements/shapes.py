@@ -39,6 +39,10 @@ _ABOUT_THE_SERVER = re.compile(
     r"\([^()]*\)( AS \w+)?$",
     re.IGNORECASE,
 )
+_FOR_ITS_TRANSACTION = re.compile(
+    r"(?i)ROLLBACK( \w+)? TO\b|CREATE (LOCAL )?TEMP|SET (LOCAL|TRANSACTION|CONSTRAINTS)\b"
+    r"|(CREATE( OR REPLACE)?|DROP) FUNCTION (IF EXISTS )?pg_temp\."
+)
 _ARGUMENTS = r"\((?:\$\d+(?:, ?\$\d+)*)?\)"
 _CAST = rf"(?:::[\w ]++(?:{_ARGUMENTS})?(?:\[\])?)?"
 _ITEM = rf"-?(?:\$\d+|NULL|DEFAULT|true|false){_CAST}"
@@ -97,9 +101,7 @@ def _of_short(sql: str) -> Shape:
         return Shape(SEVERAL, "")
     text = with_values(sql, [])[0]
     kind = _KINDS.get(lexer.first_word(text), OTHER)
-    if re.match(
-        r"(?i)ROLLBACK( \w+)? TO\b|CREATE (LOCAL )?TEMP|SET (LOCAL|TRANSACTION|CONSTRAINTS)\b", text
-    ):
+    if _FOR_ITS_TRANSACTION.match(text):
         kind = HELPER
     elif re.match(r"(?i)(PREPARE TRANSACTION|COMMIT PREPARED|ROLLBACK PREPARED)", text):
         kind = OTHER

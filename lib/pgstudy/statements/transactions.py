@@ -117,6 +117,10 @@ class Sessions:
         if lexer.first_word(shape.text) != "INSERT" or _why_unusable(execution, shape):
             return ()
         # It may have used up keys of a sequence, and later statements name those that follow.
+        if session.open:
+            if len(execution.values) == lexer.parameter_count(execution.sql):
+                self._add(session.open, Step(execution, Shape(shapes.WRITE, "")))
+            return ()
         sent = [_unlogged(execution, "BEGIN"), execution, _unlogged(execution, "ROLLBACK")]
         steps = [Step(each, Shape(shapes.HELPER, "")) for each in sent]
         settings = tuple(session.settings.values())
@@ -185,7 +189,7 @@ class Sessions:
                 r"(?i)WITH HOLD", step.execution.sql
             ):
                 held = _name_in(step.execution.sql)
-        if not any(transaction.texts):
+        if not any(step.shape.text or step.execution.has_failed for step in transaction.steps):
             is_ddl = any(lexer.first_word(s.execution.sql) == "CREATE" for s in transaction.steps)
             why = shapes.OTHER if is_ddl else HOUSEKEEPING
             self.left_out[session.database, why] += transaction.milliseconds

@@ -10,6 +10,9 @@ import pandas as pd
 
 PERCENTILES = (50, 90, 95, 99, 99.9)
 FEW = 100
+# A script has run dry if so many writes are missing at its end, and that share of them. One turn
+# without any may be a stall, or the wait for pgbench to end.
+MANY_WRITES, DRY_SHARE, DRY_TURNS = 20, 0.25, 2
 # Of a larger log only a sample is read. It is about 400,000 transactions.
 MOST_BYTES = 15e6
 
@@ -22,6 +25,8 @@ class Turn(NamedTuple):
     events: list[str]
     # Its first moments, in which a paused server gets going again.
     waking_s: float = 0
+    # How many of its transactions wrote anything.
+    writes: int = 0
 
 
 class PgbenchLog:
@@ -80,6 +85,17 @@ class PgbenchLog:
             "tps": self.done.sum() / self.spent_s.sum(),
             "transactions": round(self.done.sum()),
         }
+
+
+def ran_dry(turns: Sequence[Turn], clients: int) -> bool:
+    """Whether a script wrote at first and then no more, as when a queue is empty."""
+    lengths, writes = [turn.end - turn.start for turn in turns], sum(t.writes for t in turns)
+    if writes < MANY_WRITES * clients:
+        return False
+    writing = max(place for place, turn in enumerate(turns, start=1) if turn.writes)
+    busy_s, dry_s = sum(lengths[:writing]), sum(lengths[writing:])
+    missing = writes * dry_s / busy_s
+    return len(turns) - writing >= DRY_TURNS and missing > max(MANY_WRITES, DRY_SHARE * writes)
 
 
 def _read(folder: Path) -> pd.DataFrame:

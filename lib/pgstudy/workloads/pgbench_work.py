@@ -18,11 +18,12 @@ from pgstudy.host import programs
 from pgstudy.host.pausable_program import PausableProgram
 from pgstudy.measure.trial import Trial
 from pgstudy.privacy import public_error
+from pgstudy.server import writes
 from pgstudy.server.postgres import Postgres
 from pgstudy.server.sample import Sample
 from pgstudy.server.session import SessionWork
 from pgstudy.server.work import Paced, TimedOut
-from pgstudy.workloads.pgbench_log import PgbenchLog, Turn
+from pgstudy.workloads.pgbench_log import PgbenchLog, Turn, ran_dry
 from pgstudy.workloads.pgbench_script import Script
 
 SECONDS, WARM_UP_S = 1.0, 1.0
@@ -35,6 +36,10 @@ GRACE_SHARE = 0.1
 LOGGED = 300_000
 # Logging a transaction takes pgbench microseconds, which a script past this rate would feel.
 QUICK_TPS, LOGGED_OF_QUICK = 2000, 0.1
+RAN_DRY = (
+    "the script wrote at first and then no more, so most of its transactions had no work. Give "
+    "it more rows to work on, or fewer `transactions`."
+)
 _EVENTS = {"checkpoint": "checkpoint (starting|complete)", "autovacuum": "LOG: +automatic "}
 _CLIENTS = """SELECT pid FROM pg_stat_activity
     WHERE client_port IS NOT NULL AND backend_start > to_timestamp(%s) ORDER BY 1"""
@@ -120,6 +125,8 @@ class ScriptWork(SessionWork, Paced):
         command = [str(self._build.program("pgbench")), *target, *options, database]
         self._turns, self._pids, self._uncounted, self._cut_off = [], [], 0, True
         self._log_start = self._log_offset = self._pg.cluster.log.stat().st_size
+        self._next_writer = 0
+        self._new_writes()
         user = programs.as_server_user() | {"cwd": self._folder}
         self._started = self._connected_after = time.time()
         self._program = PausableProgram(command, self._resources, **user)
@@ -156,11 +163,19 @@ class ScriptWork(SessionWork, Paced):
         self._log_offset += len(log.encode())
         events = [name for name, words in _EVENTS.items() if re.search(words, log)]
         # A fixed number of transactions must all count.
-        self._turns.append(Turn(start, end, events, WAKING_S if pause and not self.runs else 0))
+        waking_s = WAKING_S if pause and not self.runs else 0
+        self._turns.append(Turn(start, end, events, waking_s, self._new_writes()))
         if self._program.ended and self._cut_off and not self.runs:
             self._wait(None)  # only an error ends it early
         if self.runs and self._running_s() > (self._timeout or math.inf):
             self._wait(0)
+
+    def _new_writes(self) -> int:
+        """The transactions that have written since this was last asked."""
+        before = self._next_writer
+        if self._pg.major >= 8.3:
+            self._next_writer = writes.next_transaction(self._pg)
+        return self._next_writer - before
 
     def _pause(self, program: PausableProgram, start: float, slice_s: float) -> float:
         """Pausing pgbench doesn't pause the server, so a turn lasts until its statements end.
@@ -294,6 +309,8 @@ class ScriptWork(SessionWork, Paced):
         if not self._program.ended:
             self._program.signal(signal.SIGALRM)
         counts, script, sample = self._wait(self._timeout), self._script, self.sample
+        if not self._new_writes() and ran_dry(self._turns, script.clients):
+            raise StatementFailed(RAN_DRY, public=RAN_DRY, sqlstate="02000")
         sliced = len(sample.slices) > 1
         log = PgbenchLog(
             self._folder,
@@ -316,6 +333,7 @@ class ScriptWork(SessionWork, Paced):
         sample.metrics |= log.metrics() | {
             "retried": round(counts["retried"]),
             "threads": script.threads,
+            "writing_transactions": sum(turn.writes for turn in self._turns),
             "client_busy_fraction": self._program.cpu_s / self._running_s() / script.threads,
         }
         self.close()

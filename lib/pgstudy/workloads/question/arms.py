@@ -22,10 +22,10 @@ from pgstudy.workloads import pgbench
 from pgstudy.workloads.question import own_setup, replay_file
 
 Steps = Sequence[set_ups.Step]
-# A set-up fails without these, or its ANALYZE heeds them. Others would cost each arm its own load.
+# A set-up fails without these, or leaves other data. Others would cost each arm its own load.
 _NEEDED_TO_LOAD = (
     *("_libraries", "_path", "max_locks_per_transaction", "max_prepared_transactions"),
-    "default_statistics_target",
+    *("default_statistics_target", "default_toast_compression", "default_table_access_method"),
 )
 STAND_INS = (
     "The set-up doesn't define {} of the log. Each got every right on the tables, under their row "

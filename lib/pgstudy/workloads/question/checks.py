@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from pgstudy.analysis import plans
 from pgstudy.analysis.results import Results
 from pgstudy.host import network
-from pgstudy.postgres import containment
+from pgstudy.postgres import containment, lexer
 from pgstudy.postgres.source import origins
 from pgstudy.words import counted, listed
 from pgstudy.workloads.question import own_setup, sampling
-from pgstudy.workloads.question.question import FRESH, PGBENCH, READ, WAYS, Question
+from pgstudy.workloads.question.question import FRESH, PGBENCH, READ, ROLLED_BACK, WAYS, Question
 from pgstudy.workloads.question.tryout import JIT_LACKING
+from pgstudy.workloads.question.workloads import WRITING
 
 Place = tuple[str, str]
 
@@ -69,7 +70,14 @@ class Checks:
             for fact in self._of(query)
             if not fact["error"]
         ]
-        return next(way for way in WAYS if all(way in each for each in ways or [[FRESH]]))
+        way = next(way for way in WAYS if all(way in each for each in ways or [[FRESH]]))
+        # Where a commit costs the arms differently, it is a part of the question.
+        commits = {str(fact["commit"]) for fact in self._of(query) if "commit" in fact}
+        return FRESH if way == ROLLED_BACK and len(commits) > 1 else way
+
+    def _has_plans(self, query: str) -> bool:
+        """A script or a TRUNCATE shows none, so new samples are drawn for it in any case."""
+        return all(fact.get("plans") for fact in self._of(query))
 
     def _draws(self) -> dict[Place, str]:
         arms = self.asked.arms
@@ -137,7 +145,7 @@ class Checks:
         return ""
 
     def plan_verdict(self, query: str, baseline: str, arm: str) -> str:
-        if remedy := self.question.draws.get((query, arm)):
+        if (remedy := self.question.draws.get((query, arm))) and self._has_plans(query):
             return "hangs on the sample" if remedy == sampling.ANEW else "same plan, once drawn"
         return plans.verdict(self._plans.get((baseline, query)), self._plans.get((arm, query)))
 
@@ -166,9 +174,27 @@ class Checks:
             found.append(
                 "An arm is an existing server: the machines, their load and the networks differ."
             )
-        return found + list(
-            dict.fromkeys(filter(None, (q.warning for q in self.asked.queries.values())))
-        )
+        found += dict.fromkeys(filter(None, (q.warning for q in self.asked.queries.values())))
+        return found + list(self._on_idle_writes())
+
+    def _on_idle_writes(self) -> Iterator[str]:
+        for name, query in self.question.queries.items():
+            if query.logged_ms is not None:  # a rehearsal has its coverage
+                continue
+            statements = (sql for text in query.texts.values() for sql in lexer.statements(text))
+            verbs = set(map(lexer.first_word, statements))
+            if "VACUUM" in verbs and self.asked.shared.vacuum:
+                yield (
+                    f"{name} found no dead rows, as the tables are vacuumed after the set-up. To "
+                    "leave it those, give `vacuum: false`."
+                )
+            idle = {
+                arm.family: None
+                for arm in self.asked.arms.values()
+                if self.fact(name, arm.name, "empty_share")
+            }
+            if idle and verbs & WRITING:
+                yield f"{name} writes no row on {listed(idle)}, so it only searches."
 
     @property
     def findings(self) -> list[str]:
@@ -212,7 +238,7 @@ class Checks:
         }
         remedies: dict[str, set[str]] = {}
         for (query, _), remedy in self.question.draws.items():
-            if query in self.asked.queries and not self.asked.queries[query].clients:
+            if query in self.asked.queries and self._has_plans(query):
                 remedies.setdefault(query, set()).add(remedy)
         handling: dict[str, list[str]] = {}
         for query in (name for name in self.asked.queries if name in {*unsteady, *remedies}):

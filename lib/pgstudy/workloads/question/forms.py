@@ -14,6 +14,8 @@ from pydantic import (
     Tag,
     TypeAdapter,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_serializer,
     model_validator,
 )
@@ -70,6 +72,7 @@ class SqlForm(_Form):
     # The time that the application spent on it, as `pgstudy question` found it.
     logged_ms: NonNegative | None = None
     recall: bool = False
+    compare_rows: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -138,6 +141,17 @@ class ScriptForm(_Form):
     rate: Positive | None = None
     retries: Annotated[int, Field(ge=0)] = 0
 
+    @model_validator(mode="before")
+    @classmethod
+    def _require_weights(cls, given: Any) -> Any:
+        scripts = dict(given).get("pgbench")
+        if isinstance(scripts, dict) and not all(str(n).isdecimal() for n in scripts.values()):
+            raise InputError(
+                "Several pgbench scripts each take a weight, as in {select-only: 9, mine.sql: 1}. "
+                "All arms run the same ones, which may differ by the arms' `variables`."
+            )
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> "ScriptForm":
         if self.transactions and self.seconds:
@@ -183,7 +197,26 @@ _Query = Annotated[
     Discriminator(_form_of),
     BeforeValidator(_one),
 ]
-Queries = Annotated[dict[Name, _Query], Field(min_length=1), BeforeValidator(_folder)]
+
+
+def _naming_the_faulty(given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    if not (isinstance(given, dict) and given):
+        return check(given)
+    found: dict[str, Any] = {}
+    for name, query in given.items():
+        try:
+            found |= check({name: query})
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return found
+
+
+Queries = Annotated[
+    dict[Name, _Query],
+    Field(min_length=1),
+    WrapValidator(_naming_the_faulty),
+    BeforeValidator(_folder),
+]
 
 
 def _as_list(given: Any) -> Any:

@@ -17,6 +17,7 @@ from pgstudy.analysis.comparisons import (
 )
 from pgstudy.analysis.results import Results
 from pgstudy.analysis.values import Value, side_by_side
+from pgstudy.postgres import lexer
 from pgstudy.postgres.source import origins
 from pgstudy.present.formats import sentence
 from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS, counted, listed
@@ -29,8 +30,8 @@ from pgstudy.workloads.question.question import (
     READ,
     REPLAYED,
     ROLLED_BACK,
-    WAYS,
 )
+from pgstudy.workloads.question.workloads import WRITING
 
 # A difference under this can come from the layout of two binaries' code.
 LAYOUT_SHARE = 0.1
@@ -40,7 +41,6 @@ MOST_NAMED = 4
 _METHODS = {
     READ: "They take turns of a few milliseconds, in random order.",
     COMMITTED: "Writes are timed with their commit.",
-    ROLLED_BACK: "Writes that can't be repeated are rolled back, and timed without that.",
     REPLAYED: "They replay the logged transactions in order, taking turns.",
     PGBENCH: "pgbench runs on each in short turns.",
     FRESH: "What can't take turns runs once on each.",
@@ -184,11 +184,11 @@ class Outcome:
         """The command that looks for a fix, if anything is slower and one could be tried."""
         can_try = not (self.question.origins or any(a.server for a in self.question.arms.values()))
         is_slower = any(each.verdict == "slower" for each in self.comparisons)
-        return (
-            "To look for a fix and measure it, run: pgstudy run fix"
-            if is_slower and can_try
-            else ""
-        )
+        if not (is_slower and can_try):
+            return ""
+        # A password or a key is not stored, so only the parameter file has it.
+        with_file = " -f with this run's parameter file" if self.question.has_secrets else ""
+        return f"To look for a fix and measure it, run: pgstudy run fix{with_file}"
 
     @property
     def differing(self) -> list[Comparison]:
@@ -284,7 +284,7 @@ class Outcome:
         shared = self.question.shared
         if shared.steps and not shared.own_loads and len(set(formats)) < len(formats):
             said.append("They start from one load of the set-up, which the first build made.")
-        said += [_METHODS[way] for way in WAYS if way in ways]
+        said += [words for way, words in _METHODS.items() if way in ways]
         if self.question.cache == "cold":
             said.append("Their files are evicted from the page cache first.")
         return " ".join([*dict.fromkeys(said), "Brackets hold 95% intervals across blocks."])
@@ -301,7 +301,7 @@ class Outcome:
             {"Query": c.query, "Arm": c.arm, "Baseline": c.times[0], "This arm": c.times[1]}
             | {"Ratio": c.ratio, "Verdict": c.verdict, "Rows": c.rows}
             | {"Plan": self.checks.plan_verdict(c.query, c.baseline, c.arm)}
-            | {"Method": self.question.way(c.query)}
+            | {"Method": self.question.way(c.query) + self.question.queries[c.query].unit}
             for c in self.comparisons
         ]
 
@@ -327,6 +327,16 @@ class Outcome:
             said.append((total or f"There is no total for the workload on {arm}.") + but)
         return said
 
+    def _on_idle_scripts(self) -> list[str]:
+        return [
+            f"{name} writes no row, so it only searches."
+            for name, script in self.question.queries.items()
+            if script.clients and WRITING & {*lexer.words(" ".join(script.texts.values()))}
+            if self._metric(self.source(name), "writing_transactions", name).only(
+                lambda count: count.mean == 0
+            )
+        ]
+
     @property
     def caveats(self) -> list[str]:
         """What a reader of the opening must know to take it rightly."""
@@ -345,6 +355,14 @@ class Outcome:
                 "A difference of a few percent is one between these two binaries. The layout of "
                 "their code alone can cause that much."
             )
+        if undone := [q for q in self.question.queries if self.question.way(q) == ROLLED_BACK]:
+            said.append(
+                f"Each execution of {listed(undone)} was rolled back, and so met the rows as the "
+                "set-up left them. No commit is in that time."
+            )
+        if any(each.rows == DIFFERENT_ROWS for each in self.comparisons):
+            said.append("If a query's rows are meant to differ, give it `compare_rows: false`.")
+        said += self._on_idle_scripts()
         busy = self.metric("client_busy_fraction").only(lambda share: share.low > BUSY_SHARE)
         said.append(
             sentence(

@@ -13,7 +13,7 @@ from pgstudy.parameters import setup as set_ups
 from pgstudy.postgres import lexer
 from pgstudy.postgres.source.origins import Origin, named
 from pgstudy.postgres.versions import major
-from pgstudy.privacy import without_constants
+from pgstudy.privacy import has_secret_label, without_constants
 from pgstudy.server import answers, counting, examining
 from pgstudy.server.postgres import Cache, Postgres
 from pgstudy.server.sample import Sample
@@ -179,6 +179,10 @@ class Question:
         return {name: arm.baseline for name, arm in self.arms.items() if arm.baseline != name}
 
     @property
+    def has_secrets(self) -> bool:
+        return has_secret_label([self.arms, self.shared, self.queries])
+
+    @property
     def swept(self) -> Sequence[str]:
         return next(iter(self.arms.values())).swept
 
@@ -196,8 +200,9 @@ class Question:
         def in_words(arm: Arm) -> str:
             release = builds[arm.version or arm.server]["release"].partition("-")[0]
             source = [named(self.origins[arm.name])] if arm.name in self.origins else []
-            own = [f"{n} = {value}" for n, value in arm.settings.items() if n not in arm.swept]
-            own = own if len(own) <= MOST_DESCRIBED else [f"{len(own)} settings"]
+            chosen = {**arm.settings, **arm.variables}
+            own = [f"{n} = {value}" for n, value in chosen.items() if n not in arm.swept]
+            own = own if len(own) <= MOST_DESCRIBED else [f"{len(own)} values of its own"]
             typed = " ".join(set_ups.shown(arm.setup).split())
             setup = [textwrap.shorten(typed, 70, placeholder=" ...")] if typed else []
             what = f"PostgreSQL {release}{' on an existing server' if arm.server else ''}"

@@ -29,6 +29,8 @@ class Sent(BaseModel, frozen=True):
     prepare: str = ""
     statement: int = 0
     logged_ms: float = 0
+    # As it did in the log. It is sent only for the keys that it uses up.
+    fails: bool = False
 
 
 class Logged(BaseModel):

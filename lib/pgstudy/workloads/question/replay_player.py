@@ -181,7 +181,10 @@ class Player:
                     client.get_ready(logged)
                     for sent in logged.steps:
                         has_run = before and before(client, sent)
-                        steps.append((0, []) if has_run else client.send(sent))
+                        if sent.fails:
+                            with suppress(StatementFailed):
+                                client.send(sent)
+                        steps.append((0, []) if has_run or sent.fails else client.send(sent))
                     return Played(sum(seconds for seconds, _ in steps), [r for _, r in steps])
                 except StatementFailed as error:
                     failure = error

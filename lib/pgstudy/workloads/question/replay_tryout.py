@@ -17,6 +17,7 @@ from pgstudy.workloads.question.replay_file import Logged
 from pgstudy.workloads.question.replay_player import Played, Player
 from pgstudy.workloads.question.replaying import Planner, ReplayedQuestion
 from pgstudy.workloads.question.tryout import Tryout
+from pgstudy.workloads.question.workloads import WRITING
 
 # Two passes show what varies by itself, and a third what follows the clock.
 MOST_PASSES = 3
@@ -99,7 +100,7 @@ class ReplayTryout(Tryout):
             name: set(lexer.words(query.text_on(self._arm).replace('"', "")))
             for name, query in self._question.queries.items()
         }
-        writers = [name for name in words if {"INSERT", "UPDATE", "DELETE", "MERGE"} & words[name]]
+        writers = [name for name in words if WRITING & words[name]]
         callers = [name for name in words if "FROM" not in words[name]]
 
         def naming(table: answers.Table) -> list[str]:

@@ -51,6 +51,8 @@ _JIT = """SELECT current_setting('jit')::bool, current_setting('jit_above_cost')
 _SETTINGS = """SELECT name, current_setting(name), boot_val, context FROM pg_settings
     WHERE vartype <> 'string' AND category ~ '^(Query Tuning|Resource Usage|Write-Ahead Log / S)'
     AND name !~ 'vacuum|bgwriter|stack|_type$|method$'"""
+_OF_COMMITS = """SELECT name, setting FROM pg_settings
+    WHERE name IN ('fsync', 'synchronous_commit', 'commit_delay', 'wal_sync_method') ORDER BY 1"""
 JIT_USED, JIT_LACKING = "used", "lacking"
 NO_JIT = "jit is set to on, but the server says that its build has no JIT, so nothing was compiled"
 
@@ -63,6 +65,8 @@ class Tried:
     error: str = ""
     fault: str = ""
     answers: list[Answer] = field(default_factory=list)
+    # Of a write that was committed twice. An upsert does other work the second time.
+    later_answers: list[Answer] = field(default_factory=list)
     # Which rows of values those are of, if not of all.
     partly: str = ""
     # The tables that it wrote, each with its columns.
@@ -263,27 +267,37 @@ class Tryout:
                 changes.count()
             tried.answers.append(answer + changes.rows())
             tried.written = {} if kept else changes.columns_by_table()
-        may_repeat = (
-            self._question.in_turns
-            and len(tried.answers) == 1  # a later try is only for its rows
-            and _begins_with(query, EXPLAINABLE | READING | _CONTROL)
-            and count <= MOST_REPEATED_ROWS * executions
-            and not (changes.changed_the_schema or is_left_open)
-        )
-        if may_repeat:
-            with start() as pg:
-                has_work = not changes.updated_tables or self._keeps_changing(pg, query)
-                if has_work and self._repeats(pg, query, count, roll_back=False):
-                    tried.ways = [COMMITTED]
-        if may_repeat and _begins_with(query, EXPLAINABLE):
-            if tried.ways:
-                tried.ways.append(ROLLED_BACK)
-                return
-            with start() as pg:
-                if self._repeats(pg, query, count, roll_back=True):
-                    tried.ways = [ROLLED_BACK]
+            tried.more["commit"] = [*pg.execute(_OF_COMMITS), changes.are_all_unlogged]
+            updates = bool(changes.updated_tables)
+            may_repeat = (
+                self._question.in_turns
+                and _begins_with(query, EXPLAINABLE | READING | _CONTROL)
+                and count <= MOST_REPEATED_ROWS * executions
+                and not (changes.changed_the_schema or is_left_open)
+            )
+            if may_repeat and not kept:
+                with suppress(StatementFailed):  # it may meet its own keys
+                    answer = self._answer(pg, query, executions)
+                    changes.count()
+                    tried.later_answers.append(answer + changes.rows())
+        if may_repeat and len(tried.answers) == 1:  # a later try is only for its rows
+            tried.ways = self._ways_to_repeat(name, query, count, updates=updates)
 
-    def net_change(self, name: str, sides: list[Tried]) -> Answer:
+    def _ways_to_repeat(self, name: str, query: Query, count: int, *, updates: bool) -> list[str]:
+        rolled_back = [ROLLED_BACK] if _begins_with(query, EXPLAINABLE) else []
+        with self._start(name) as pg:
+            assert isinstance(pg, Postgres)
+            has_work = not updates or self._keeps_changing(pg, query)
+            if has_work and self._repeats(pg, query, count, roll_back=False):
+                return [COMMITTED, *rolled_back]
+        if rolled_back:
+            with self._start(name) as pg:
+                assert isinstance(pg, Postgres)
+                if self._repeats(pg, query, count, roll_back=True):
+                    return rolled_back
+        return []
+
+    def net_change(self, name: str, sides: list[Tried], passes: int) -> Answer:
         """What a write returns, and what it does to the contents of the tables, in whatever way.
 
         It reads them whole, less the columns that one side adds. Empty if this arm lacks any other.
@@ -297,7 +311,7 @@ class Tryout:
             if not (query and isinstance(pg, Postgres)):
                 return []
             before = writes.checksums(pg, shared)
-            answer = self._answer(pg, query, len(query.values) or 1)
+            answer = self._answer(pg, query, passes * (len(query.values) or 1))
             pg.connection.commit()
             changes = [
                 f"({b}) - ({a})" for a, b in zip(before, writes.checksums(pg, shared), strict=True)

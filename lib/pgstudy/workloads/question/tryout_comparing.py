@@ -9,11 +9,12 @@ from pgstudy.postgres.versions import major
 from pgstudy.server import answers
 from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS
 from pgstudy.workloads.question.arms import may_hold_other_rows
-from pgstudy.workloads.question.question import FRESH, Question
+from pgstudy.workloads.question.question import COMMITTED, FRESH, Question
 from pgstudy.workloads.question.replay_tryout import ReplayTryout
-from pgstudy.workloads.question.tryout import Tryout
+from pgstudy.workloads.question.tryout import Tried, Tryout
 from pgstudy.workloads.question.workloads import SqlWorkload
 
+NOT_ASKED = "not compared: they are meant to differ"
 NEW_RANDOM_IN = (12, 15)
 OTHER_LOADS = (
     "The set-up takes values from the clock or at random, so the arms hold other data. What "
@@ -59,22 +60,33 @@ def _compare(trial: Trial, question: Question, arm: str, ours: Tryout, theirs: T
         side.draw_all(unlike)
     for name, (a, b) in pairs.items():
         workload, fact = question.queries[name], dict[str, object](query=name)
-        if (
-            isinstance(workload, SqlWorkload)
-            and workload.form.get("recall")
-            and a.answers
-            and b.answers
-        ):
+        form = workload.form if isinstance(workload, SqlWorkload) else {}
+        if form.get("recall") and a.answers and b.answers:
             fact["recall"] = answers.recall(a.answers[0], b.answers[0])
         if failed := [why for place, why in b.failures.items() if place not in a.failures]:
             b.error = b.error or failed[0]
-        rows = answers.NO_ROWS if a.error or b.error else answers.verdict(a.answers, b.answers)
+        rows = answers.NO_ROWS if a.error or b.error else _verdict(a, b)
+        if not form.get("compare_rows", True):
+            rows = NOT_ASKED
         if rows == DIFFERENT_ROWS and "recall" not in fact:
             rows = _looked_into(trial, question, arm, name, ours, theirs)
         fact["rows"] = f"{rows}, {b.partly}" if b.partly and rows.startswith(SAME_ROWS) else rows
         if name in resampled:
             fact["plans"] = {question.arms[arm].reference: a.plans, arm: b.plans}
         trial.record("compared", fact)
+
+
+def _are_repeated(a: Tried, b: Tried) -> bool:
+    """Whether what is timed is a write that meets its own earlier rows."""
+    return all(side.later_answers and COMMITTED in side.ways for side in (a, b))
+
+
+def _verdict(a: Tried, b: Tried, *more_of_a: Tried) -> str:
+    own = a, *more_of_a
+    later = [answer for each in own for answer in each.later_answers]
+    if _are_repeated(a, b) and answers.verdict(later, b.later_answers) == DIFFERENT_ROWS:
+        return DIFFERENT_ROWS
+    return answers.verdict([answer for each in own for answer in each.answers], b.answers)
 
 
 def _looked_into(
@@ -85,10 +97,11 @@ def _looked_into(
     # What follows the clock, or is drawn at random, must now vary on the baseline too.
     theirs.run([name])
     theirs.run([name])
-    if (rows := answers.verdict(a.answers, b.answers)) != DIFFERENT_ROWS:
+    if (rows := _verdict(a, b)) != DIFFERENT_ROWS:
         return rows
     if a.written or b.written:
-        first, second = (side.net_change(name, [a, b]) for side in (theirs, ours))
+        passes = 2 if _are_repeated(a, b) else 1
+        first, second = (side.net_change(name, [a, b], passes) for side in (theirs, ours))
         if answers.verdict([first], [second]) == SAME_ROWS:
             return SAME_ROWS
     reference = question.arms[question.arms[arm].reference]
@@ -101,7 +114,7 @@ def _looked_into(
     again = trial.once(
         ("tried", reference.name, seed), lambda: type(theirs)(trial, anew, reference.name)
     )
-    rows = answers.verdict(a.answers + again.queries[name].answers, b.answers)
+    rows = _verdict(a, b, again.queries[name])
     if rows != DIFFERENT_ROWS:
         trial.record("finding", OTHER_LOADS)
     return rows

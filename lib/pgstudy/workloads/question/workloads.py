@@ -23,6 +23,7 @@ from pgstudy.workloads.question.arms import Arm
 # For each client of a user's own script that gives no length.
 DEFAULT_TRANSACTIONS = 1000
 
+WRITING = {"INSERT", "UPDATE", "DELETE", "MERGE"}
 _QUOTED_VARIABLE = re.compile(r"""(?<![:\w']):(['"])\w+\1""")
 _OF_PGBENCH = ("scale", "client_id", "random_seed", "default_seed")
 
@@ -36,7 +37,7 @@ class SqlWorkload:
     # What a script has, and SQL lacks.
     tables_scale = clients = 0
     least_seconds = 0.5
-    warning = ""
+    warning = unit = ""
 
     @property
     def texts(self) -> dict[str, str]:
@@ -99,6 +100,11 @@ class ScriptWorkload:
     def tables_scale(self) -> int:
         """The scale of the tables that pgbench must make for it, or 0."""
         return (self.script.scale or 1) if self.script.needs_tables else 0
+
+    @property
+    def unit(self) -> str:
+        """What its time is of."""
+        return f", for {counted(self.script.transactions or 1, 'transaction')} in each client"
 
     @property
     def least_seconds(self) -> float:

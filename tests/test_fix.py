@@ -89,18 +89,23 @@ def test_an_index_goes_on_the_table_that_is_meant_and_sql_survives_a_comment(tmp
 def test_an_index_has_only_what_it_can_search(tmp_path):
     setup = """CREATE TABLE a AS SELECT g AS id, g AS "Key", 'n' || g AS note,
             jsonb_build_object('k', g) AS doc FROM generate_series(1, 50000) g;
-        CREATE TABLE b AS SELECT 7 AS a_id"""
+        CREATE TABLE b AS SELECT 7 AS a_id;
+        CREATE TABLE p (n int) PARTITION BY RANGE (n); CREATE TABLE p_0 PARTITION OF p DEFAULT;
+        CREATE TABLE p_low PARTITION OF p FOR VALUES FROM (0) TO (9000);
+        INSERT INTO p SELECT id FROM a"""
     sql = """SELECT id FROM a WHERE "Key" = 7 AND note <> 'x'
         UNION ALL SELECT id FROM a WHERE doc ->> 'k' = '7'
         UNION ALL SELECT id FROM a WHERE lower(note) = 'n7'
-        UNION ALL SELECT id FROM b JOIN a ON id = a_id"""
+        UNION ALL SELECT id FROM b JOIN a ON id = a_id
+        UNION ALL SELECT n FROM b JOIN p ON n = a_id"""
     done = fix(tmp_path, arms={"only": {"version": "18"}}, setup=setup, queries={"q": sql})
     tried = html.unescape(done.report.read_text()).partition("<table")[2]
-    assert set(re.findall(r"<td[^>]*>an index on a \((.*?)\)</td>", tried)) == {
+    assert set(re.findall(r"<td[^>]*>an index on [ap] \((.*?)\)</td>", tried)) == {
         '"Key"',
         "(doc ->> 'k'::text)",
         "lower(note)",
         "id",
+        "n",
     }
 
 

@@ -4,6 +4,7 @@ A notebook then runs in IPython there, in place of a kernel of its own, which sa
 a command. The studies' smoke runs and the tests of faults use real processes and kernels.
 """
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -64,6 +65,7 @@ def _main(arguments, environment, cwd, folder):
     from pgstudy import Study, cli
     from pgstudy.host import machine_lock
 
+    gc.freeze()  # a collection would copy every page that was inherited
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)

@@ -71,7 +71,7 @@ def test_an_index_goes_on_the_table_that_is_meant_and_sql_survives_a_comment(tmp
         CREATE TABLE old.t_1 PARTITION OF old.t_0 DEFAULT;
         INSERT INTO old.t SELECT g, g FROM generate_series(1, 100000) g"""
     sql = """-- found AS (it was)
-        WITH RECURSIVE wanted AS (SELECT '--' AS n), -- these
+        WITH RECURSIVE wanted AS (SELECT '--' AS "it's"), -- these
         found AS (SELECT id FROM old.t WHERE n = 7) TABLE found -- monthly"""
     arms, ideas = {"only": {"version": "18"}}, {"mine": {"settings": {"work_mem": "5MB"}}}
     ideas["noted"] = {"setup": "-- why\nCREATE TABLE x ()", "undo": "-- quick\nDROP TABLE x;"}

@@ -25,12 +25,16 @@ def test_exports_are_pooled_by_machine(tmp_path, monkeypatch):
         study.finish()
         gain = work.seconds.where(side="old") / work.seconds.where(side="new")
         study.claim("It is three times as fast", gain.at_least(3), published="3.6×")
+        study.claim("It is both", gain.at_least(0.5), (gain * 7).at_least(0.5))
+        study.claim("It was edited", gain.at_least(0.5) if number else (1 / gain).at_most(2))
         study.judge()
         transfer.export(Store(), study.run_id, tmp_path / f"{number}.zip")
     done = cli("run", "machines", "-p", "exports", ",".join(map(str, tmp_path.glob("*.zip"))))
     said = " ".join(done.stdout.split())
     assert "4 runs of made_up on 3 machines disagree on 1 of" in said
-    assert "3.6× 3 of 4 4.00× (0.72 to 22.4)" in said
+    assert "Published: 3.6× Reproduced: 3 of 4 Across machines: 4.00× (0.72 to 22.4)" in said
+    assert "×" not in said.partition("It is both")[2].partition("Claim:")[0]
+    assert "of 4 claims" in said
     assert str(tmp_path) not in report_of(done).read_text()
 
 

@@ -177,6 +177,11 @@ def test_help_names_every_command():
         assert f" {command} " in said
 
 
+def test_a_comment_that_looks_like_an_operator_is_one_outside_sql(tmp_path):
+    (tmp_path / "p.yaml").write_text("scale: 10  #- 'about'\nq: SELECT 1  #--- plain")
+    assert files.read(tmp_path / "p.yaml") == {"scale": 10, "q": "SELECT 1"}
+
+
 def test_an_arms_name_stays_as_it_was_typed(tmp_path):
     (tmp_path / "p.yaml").write_text('arms: {17.1: {version: "17.1"}, 17.10: {version: "17.10"}}')
     assert list(files.read(tmp_path / "p.yaml")["arms"]) == ["17.1", "17.10"]

@@ -354,3 +354,22 @@ def test_a_query_that_finds_nothing_is_still_named_when_it_gets_slower(tmp_path)
     done = rehearsed(tmp_path, versions="15,18", setup="setup.sql", blocks=4)
     assert "This rehearses 0% of the logged time. q1 select t: against 15, 18 is" in done.said
     assert [(row["verdict"], row["rehearsed"]) for row in done.rows] == [("slower", "False")]
+
+
+def test_an_insert_that_timed_out_or_was_abandoned_only_uses_up_its_key(tmp_path):
+    (tmp_path / "setup.sql").write_text("CREATE TABLE u (id serial PRIMARY KEY, n int UNIQUE)")
+    ran, failed = (
+        "LOG:  duration: 0.2 ms  statement: ",
+        "ERROR:  it failed\n[{}] app@shop STATEMENT:  ",
+    )
+    lines = [(7, ran, "INSERT INTO u (n) VALUES (1)")]
+    lines += [(8, ran, "BEGIN"), (8, failed.format(8), "INSERT INTO u (n) VALUES (1)")]
+    lines += [(7, ran, sql) for sql in ("SET statement_timeout = 300", "BEGIN", "TABLE u")]
+    lines += [(7, failed.format(7), "INSERT INTO u (n) SELECT 5 FROM pg_sleep(9)")]
+    later = ["ROLLBACK", "INSERT INTO u (n) VALUES (2)", "SELECT n FROM u WHERE id = 3"]
+    lines += [(7, ran, sql) for sql in later]
+    log = "".join(f"[{process}] app@shop {how}{sql}\n" for process, how, sql in lines)
+    (tmp_path / "postgresql.log").write_text(log)
+    done = rehearsed(tmp_path, versions="15,18", setup="setup.sql")
+    assert [row["rows"] for row in done.rows] == ["same rows"] * 3
+    assert not re.search("timed out|no rows", done.said)

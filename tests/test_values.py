@@ -203,3 +203,26 @@ def test_a_stray_wal_record_is_no_evidence_about_a_query(wal, rows):
 def test_a_number_may_stand_on_either_side():
     share = value(units.SHARE, a=[0.25] * 3)
     assert ((1 - share).mean, (1 + share).mean) == (0.75, 1.25)
+
+
+def test_exact_values_are_judged_exactly():
+    size = value(units.BYTES, a=[2_719_744] * 3)
+    assert size.at_least(2_719_744) and size.at_most(2_719_744)
+    assert (size / size).within(0.01)
+    for condition in ((size / size).at_most(1), (size / size).at_least(1)):
+        assert condition.verdict == "not reproduced"
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda size: f"{size:.1f}",
+        lambda size: size + value(a=1),
+        lambda size: size.within(0.1),
+        lambda size: size.between(5, 1),
+        lambda size: size.at_most("1MB"),
+    ],
+)
+def test_a_mistake_with_units_is_refused(mistake):
+    with pytest.raises(InputError):
+        mistake(value(units.BYTES, a=1000))

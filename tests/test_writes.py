@@ -9,6 +9,11 @@ from pgstudy.workloads.pgbench_log import Turn, ran_dry
 pytestmark = pytest.mark.usefixtures("in_memory")
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, n int);
 INSERT INTO t SELECT g, 0 FROM generate_series(1, 100) g;"""
+TWO_JOBS = """\\if :client_id = 0
+UPDATE t SET n = n + 1 WHERE id = 1;
+\\else
+SELECT pg_sleep(0.005);
+\\endif"""
 
 
 @pytest.mark.parametrize(
@@ -37,7 +42,15 @@ def test_an_upsert_is_compared_on_the_path_that_is_timed(tmp_path):
     assert "Each execution of first was rolled back, and so met the rows as the set-up" in done.said
 
 
+def test_a_cached_sequence_gives_the_same_keys(tmp_path):
+    arms = TWO_ARMS | {"b": {"version": "18", "setup": "ALTER SEQUENCE e_id_seq CACHE 100"}}
+    setup = "CREATE TABLE e (id serial, at timestamptz DEFAULT now())"
+    done = ask(tmp_path, arms=arms, setup=setup, queries={"q": "INSERT INTO e DEFAULT VALUES"})
+    assert done.verdicts["q"]["rows"].startswith("same rows")
+
+
 def test_a_write_that_has_no_work_is_said_to_have_none(tmp_path, data):
+    (tmp_path / "purge.sql").write_text("DELETE FROM t; VACUUM t")
     pop = "DELETE FROM t WHERE id = (SELECT min(id) FROM t);"
     queries = {
         "queue": {"pgbench": pop, "seconds": 0.5},
@@ -45,14 +58,19 @@ def test_a_write_that_has_no_work_is_said_to_have_none(tmp_path, data):
         "script": {"pgbench": "\\set id -1\nUPDATE t SET n = 1 WHERE id = :id;", "seconds": 0.2},
         "sql": "UPDATE t SET n = 1 WHERE id = -1",
         "clean": "VACUUM t",
+        "purge": "purge.sql",
+        "jobs": {"pgbench": TWO_JOBS, "clients": 2, "transactions": 100},
     }
     done = ask(tmp_path, setup=TABLE, queries=queries)
     assert done.verdicts["queue"]["verdict"] == "failed"
     assert "wrote at first and then no more" in done.said
     assert query(data, "SELECT DISTINCT seconds FROM timings WHERE step = 'queue'") == [(None,)]
-    assert "script writes no row" in done.said and "steady writes no row" not in done.said
+    assert (
+        "script writes no row on a and b" in done.said and "steady writes no row" not in done.said
+    )
     assert "sql writes no row on a and b" in done.said
-    assert "clean found no dead rows" in done.said
+    assert "clean found no dead rows" in done.said and "purge found no" not in done.said
+    assert done.verdicts["jobs"]["verdict"] != "failed"
 
 
 @pytest.mark.quick

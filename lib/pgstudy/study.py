@@ -291,6 +291,11 @@ class Study:
         self, text: str, *conditions: Condition, published: str = "", note: str = ""
     ) -> Claim:
         """It is reproduced if all its conditions are, and not reproduced if any is not."""
+        if not conditions or not all(isinstance(each, Condition) for each in conditions):
+            raise InputError(
+                f"The claim {text!r} needs conditions, such as `ratio.at_least(1.1)`, or "
+                "`exactly(holds, seen)` for a plain fact."
+            )
         self._claims[text] = Claim.of(text, Condition.all_of(conditions), published, note)
         return self._claims[text]
 

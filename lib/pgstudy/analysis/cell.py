@@ -82,6 +82,9 @@ class Cell:
         if ZERO in self.losses:  # an interval over the other blocks alone would mislead
             reach = p = math.nan
         low, mean, high = (self._unscaled(neutral + centre + step) for step in (-reach, 0, reach))
+        if len(values := {point.value for point in self.kept.values()}) == 1:
+            [mean] = values  # exactly, which the way through logarithms is not
+            low, high = mean - reach, mean + reach
         negative = self.signed or min(point.value for point in self.kept.values()) < 0
         floor = -math.inf if negative else 0.0
         low = max(low, floor)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Literal
 
 from pgstudy import intervals
@@ -10,6 +11,7 @@ from pgstudy.analysis import units
 from pgstudy.analysis.cell import Cell
 from pgstudy.analysis.estimate import Estimate
 from pgstudy.analysis.units import Unit
+from pgstudy.errors import InputError
 from pgstudy.intervals import EXPLORATORY_BELOW, NO_INTERVAL_BELOW
 from pgstudy.words import capitalised, counted
 
@@ -22,10 +24,17 @@ HOPELESS_FACTOR = 30
 
 @dataclass(frozen=True)
 class Region:
-    """The values for which a claim holds."""
+    """The values for which a claim holds. If it `is_open`, its edges are not among them."""
 
     low: float = -math.inf
     high: float = math.inf
+    is_open: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(edge, Real) for edge in (self.low, self.high)):
+            raise InputError("A condition takes a plain number: of seconds, of bytes, or a ratio.")
+        if self.low > self.high:
+            raise InputError("A condition takes its lower end first.")
 
     @classmethod
     def within(cls, margin: float) -> "Region":
@@ -39,9 +48,9 @@ class Region:
             for v in (self.low, self.high)
         )
         if self.high == math.inf:
-            return "above 1" if is_ratio and self.low == 1 else f"at least {low}"
+            return "above 1" if self.is_open else f"at least {low}"
         if self.low == -math.inf:
-            return "below 1" if is_ratio and self.high == 1 else f"at most {high}"
+            return "below 1" if self.is_open else f"at most {high}"
         return f"from {low} to {high}"
 
     def judge(self, found: Estimate) -> tuple[Verdict, str]:
@@ -52,6 +61,8 @@ class Region:
         exploratory = (
             f"; exploratory, with {found.blocks} blocks" if found.blocks < EXPLORATORY_BELOW else ""
         )
+        if self.is_open and found.low == found.high == 1:
+            return "not reproduced", f"equal, and so outside the region{exploratory}"
         if self.low <= found.low and found.high <= self.high:
             return "reproduced", f"inside the region{exploratory}"
         if found.high < self.low or found.low > self.high:

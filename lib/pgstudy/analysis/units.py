@@ -74,7 +74,7 @@ RATE = Unit("per second", lambda value: f"{number(value)}/s")
 COUNT = Unit("count", count, "more", "fewer")
 SHARE = Unit("share", percent)
 RATIO = Unit("ratio", lambda value: f"{times(value)}×")
-WITHOUT_DIMENSION = (RATIO, SHARE)
+WITH_DIMENSION, WITHOUT_DIMENSION = (SECONDS, BYTES, RATE), (RATIO, SHARE)
 BY_NAME = {"seconds": SECONDS, "bytes": BYTES, "rate": RATE, "count": COUNT, "share": SHARE}
 
 

@@ -66,6 +66,8 @@ class Value(Grid):
 
     def _with(self, other: "Value | float", operator: str, unit: Unit) -> "Value":
         right = other if isinstance(other, Value) else self._constant(other)
+        if operator in ("+", "-") and len({self.unit, right.unit} & {*units.WITH_DIMENSION}) > 1:
+            raise InputError(f"There is no sum of {self.unit.name} and {right.unit.name}.")
         common = [axis for axis in self.axes if axis in right.axes]
         extra = [n for n, axis in enumerate(right.axes) if axis not in common]
         partners: dict[Key, list[Key]] = {}
@@ -239,6 +241,8 @@ class Value(Grid):
         """Styles: "interval", "change", and a word such as "on" to put before each arm's label."""
         words = style.split()
         link = next((word for word in words if word not in ("interval", "change")), "for")
+        if not link.isalpha():
+            raise InputError(f"A value brings its own unit. For {{:{style}}}, give its `.mean`.")
         texts = [
             (
                 verdicts.change(self._as_ratio(cell), self._sides, None)
@@ -257,16 +261,18 @@ class Value(Grid):
     # Conditions, for claims
 
     def at_least(self, low: float) -> Condition:
-        return self._in(Region(low=low))
+        return self._in(Region(low=low, is_open=self.unit is units.RATIO and low == 1))
 
     def at_most(self, high: float) -> Condition:
-        return self._in(Region(high=high))
+        return self._in(Region(high=high, is_open=self.unit is units.RATIO and high == 1))
 
     def between(self, low: float, high: float) -> Condition:
         return self._in(Region(low, high))
 
     def within(self, margin: float) -> Condition:
         """Of 1. Symmetric in logarithms: 0.15 is 1/1.15 to 1.15."""
+        if self.unit in units.WITH_DIMENSION:
+            raise InputError("`within` is around 1, so it takes a ratio. Divide by the baseline.")
         return self._in(Region.within(margin))
 
     def _in(self, region: Region) -> Condition:

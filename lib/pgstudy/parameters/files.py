@@ -12,7 +12,8 @@ from pgstudy.parameters.declaration import Declaration, split_list
 
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 100_000
-_OPERATOR = re.compile(r" +#(>>?|-|=) *(['$]|ARRAY\b)", re.IGNORECASE)
+_SQL = re.compile(r"(?i)(SELECT|WITH|VALUES|INSERT|UPDATE|DELETE|MERGE|CREATE|ALTER)\s")
+_OPERATOR = re.compile(r" +#(>|- *['$])")
 
 
 class _Loader(yaml.SafeLoader):
@@ -20,7 +21,8 @@ class _Loader(yaml.SafeLoader):
         """To YAML, an operator such as jsonb's #> begins a comment, which would cut SQL short."""
         node: yaml.ScalarNode = super().compose_scalar_node(anchor)
         end = node.end_mark
-        if node.value and not node.style and _OPERATOR.match(end.buffer or "", end.pointer):
+        is_bare_sql = not node.style and _SQL.match(node.value)
+        if is_bare_sql and _OPERATOR.match(end.buffer or "", end.pointer):
             problem = "it takes an operator with # for a comment, so put that SQL in quotes"
             raise yaml.MarkedYAMLError(None, None, problem, end)
         return node

@@ -71,6 +71,8 @@ class Sessions:
         self.left_out: dict[tuple[str, str], float] = defaultdict(float)
         self._sessions: dict[str, _Session] = {}
         self._steps_seen = 0
+        # The failed INSERTs of transactions that never ended.
+        self._stranded: list[Transaction] = []
 
     def transactions(self, executions: Iterable[Execution]) -> Iterator[Transaction]:
         for execution in executions:
@@ -93,8 +95,11 @@ class Sessions:
                     yield from self._take(session, part, shapes.of(part.sql))
             if len(self._sessions) > MOST_SESSIONS:
                 yield from self._end(self._sessions.pop(next(iter(self._sessions))))
+            while self._stranded:
+                yield self._stranded.pop()
         for session in self._sessions.values():
             yield from self._end(session)
+        yield from self._stranded
 
     def _end(self, session: _Session) -> Iterable[Transaction]:
         self._drop_open(session)
@@ -103,6 +108,8 @@ class Sessions:
     def _drop_open(self, session: _Session) -> None:
         if session.open:
             self.left_out[session.database, UNFINISHED] += session.open.milliseconds
+            failed = (step.execution for step in session.open.steps if step.execution.has_failed)
+            self._stranded += (_on_its_own(session, execution) for execution in failed)
         session.open = None
 
     def _leave_out(self, session: _Session, execution: Execution, why: str) -> tuple[()]:
@@ -117,14 +124,11 @@ class Sessions:
         if lexer.first_word(shape.text) != "INSERT" or _why_unusable(execution, shape):
             return ()
         # It may have used up keys of a sequence, and later statements name those that follow.
-        if session.open:
-            if len(execution.values) == lexer.parameter_count(execution.sql):
-                self._add(session.open, Step(execution, Shape(shapes.WRITE, "")))
-            return ()
-        sent = [_unlogged(execution, "BEGIN"), execution, _unlogged(execution, "ROLLBACK")]
-        steps = [Step(each, Shape(shapes.HELPER, "")) for each in sent]
-        settings = tuple(session.settings.values())
-        return [Transaction(session.database, session.role, settings, (execution.number, 0), steps)]
+        if not session.open:
+            return [_on_its_own(session, execution)]
+        if len(execution.values) == lexer.parameter_count(execution.sql):
+            self._add(session.open, Step(execution, Shape(shapes.WRITE, "")))
+        return ()
 
     def _take(self, session: _Session, execution: Execution, shape: Shape) -> Iterable[Transaction]:
         """Returns the transactions that are whole with this execution."""
@@ -200,6 +204,13 @@ class Sessions:
         return [earlier] if earlier else ()
 
 
+def _on_its_own(session: _Session, failed: Execution) -> Transaction:
+    sent = [_unlogged(failed, "BEGIN"), failed, _unlogged(failed, "ROLLBACK")]
+    steps = [Step(each, Shape(shapes.HELPER, "")) for each in sent]
+    settings = tuple(session.settings.values())
+    return Transaction(session.database, session.role, settings, (failed.number, 0), steps)
+
+
 def lacking_values(query: str) -> str:
     """Why a query that is a comment in the parameter file was left out, until it is filled in."""
     return f"{query}, whose parameters have no values there"
@@ -216,7 +227,7 @@ def _parts_of(execution: Execution, *, is_in_transaction: bool) -> list[Executio
 
 
 def _unlogged(beside: Execution, sql: str) -> Execution:
-    return replace(beside, sql=sql, milliseconds=0, name="", stage="statement")
+    return replace(beside, sql=sql, milliseconds=0, name="", stage="statement", has_failed=False)
 
 
 def _why_unusable(execution: Execution, shape: Shape) -> str:

@@ -309,7 +309,9 @@ class ScriptWork(SessionWork, Paced):
         if not self._program.ended:
             self._program.signal(signal.SIGALRM)
         counts, script, sample = self._wait(self._timeout), self._script, self.sample
-        if not self._new_writes() and ran_dry(self._turns, script.clients):
+        # Clients with different jobs finish their numbers of transactions at different times.
+        may_end_early = self.runs and any(":client_id" in text for text in script.scripts)
+        if not (may_end_early or self._new_writes()) and ran_dry(self._turns, script.clients):
             raise StatementFailed(RAN_DRY, public=RAN_DRY, sqlstate="02000")
         sliced = len(sample.slices) > 1
         log = PgbenchLog(

@@ -64,7 +64,11 @@ def points(
         return
     dots, means = value.frame(), _means(value)
     if means.duplicated(list(value.axes) if by_block else named).any():
-        raise InputError(f"The chart would mix arms. Choose among {listed(value.varying)}.")
+        raise InputError(
+            f"The chart {title!r} would mix arms that differ in "
+            f"{listed(axis for axis in value.varying if axis not in named)}. Give that as `hue` or "
+            "`panel`, or choose one with `.where`."
+        )
     factor, unit = value.unit.for_axis(dots["value"].max())
     theirs = dots.iloc[:0] if published is None else published.assign(value=published[y])
     frames = [dots, dots.assign(low=math.nan, high=math.nan) if by_block else means, theirs]

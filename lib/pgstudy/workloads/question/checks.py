@@ -183,7 +183,7 @@ class Checks:
                 continue
             statements = (sql for text in query.texts.values() for sql in lexer.statements(text))
             verbs = set(map(lexer.first_word, statements))
-            if "VACUUM" in verbs and self.asked.shared.vacuum:
+            if verbs - {"SET", "ANALYZE"} == {"VACUUM"} and self.asked.shared.vacuum:
                 yield (
                     f"{name} found no dead rows, as the tables are vacuumed after the set-up. To "
                     "leave it those, give `vacuum: false`."

@@ -1,7 +1,7 @@
 """What came of timing a question: each query on each arm, against its baseline."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
@@ -327,15 +327,12 @@ class Outcome:
             said.append((total or f"There is no total for the workload on {arm}.") + but)
         return said
 
-    def _on_idle_scripts(self) -> list[str]:
-        return [
-            f"{name} writes no row, so it only searches."
-            for name, script in self.question.queries.items()
-            if script.clients and WRITING & {*lexer.words(" ".join(script.texts.values()))}
-            if self._metric(self.source(name), "writing_transactions", name).only(
-                lambda count: count.mean == 0
-            )
-        ]
+    def _on_idle_scripts(self) -> Iterator[str]:
+        for name, script in self.question.queries.items():
+            if script.clients and WRITING & {*lexer.words(" ".join(script.texts.values()))}:
+                writes = self._metric(self.source(name), "writing_transactions", name)
+                if idle := writes.only(lambda count: count.mean == 0):
+                    yield f"{name} writes no row on {listed(idle.labels('arm'))}."
 
     @property
     def caveats(self) -> list[str]:

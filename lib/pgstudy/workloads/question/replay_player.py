@@ -182,7 +182,7 @@ class Player:
                     for sent in logged.steps:
                         has_run = before and before(client, sent)
                         if sent.fails:
-                            with suppress(StatementFailed):
+                            with suppress(StatementFailed, TimedOut):
                                 client.send(sent)
                         steps.append((0, []) if has_run or sent.fails else client.send(sent))
                     return Played(sum(seconds for seconds, _ in steps), [r for _, r in steps])

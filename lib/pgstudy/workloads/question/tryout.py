@@ -268,20 +268,21 @@ class Tryout:
             tried.answers.append(answer + changes.rows())
             tried.written = {} if kept else changes.columns_by_table()
             tried.more["commit"] = [*pg.execute(_OF_COMMITS), changes.are_all_unlogged]
-            updates = bool(changes.updated_tables)
-            may_repeat = (
-                self._question.in_turns
-                and _begins_with(query, EXPLAINABLE | READING | _CONTROL)
-                and count <= MOST_REPEATED_ROWS * executions
-                and not (changes.changed_the_schema or is_left_open)
-            )
-            if may_repeat and not kept:
-                with suppress(StatementFailed):  # it may meet its own keys
-                    answer = self._answer(pg, query, executions)
-                    changes.count()
-                    tried.later_answers.append(answer + changes.rows())
+        may_repeat = (
+            self._question.in_turns
+            and _begins_with(query, EXPLAINABLE | READING | _CONTROL)
+            and count <= MOST_REPEATED_ROWS * executions
+            and not (changes.changed_the_schema or is_left_open)
+        )
         if may_repeat and len(tried.answers) == 1:  # a later try is only for its rows
+            updates = bool(changes.updated_tables)
             tried.ways = self._ways_to_repeat(name, query, count, updates=updates)
+        if COMMITTED in tried.ways and not kept:
+            with start() as pg:
+                changes = writes.Changes(pg)
+                answer = self._answer(pg, query, 2 * executions)
+                changes.count()
+                tried.later_answers.append(answer + changes.rows())
 
     def _ways_to_repeat(self, name: str, query: Query, count: int, *, updates: bool) -> list[str]:
         rolled_back = [ROLLED_BACK] if _begins_with(query, EXPLAINABLE) else []

@@ -9,7 +9,7 @@ from pgstudy.postgres.versions import major
 from pgstudy.server import answers
 from pgstudy.words import DIFFERENT_ROWS, SAME_ROWS
 from pgstudy.workloads.question.arms import may_hold_other_rows
-from pgstudy.workloads.question.question import COMMITTED, FRESH, Question
+from pgstudy.workloads.question.question import FRESH, Question
 from pgstudy.workloads.question.replay_tryout import ReplayTryout
 from pgstudy.workloads.question.tryout import Tried, Tryout
 from pgstudy.workloads.question.workloads import SqlWorkload
@@ -78,7 +78,7 @@ def _compare(trial: Trial, question: Question, arm: str, ours: Tryout, theirs: T
 
 def _are_repeated(a: Tried, b: Tried) -> bool:
     """Whether what is timed is a write that meets its own earlier rows."""
-    return all(side.later_answers and COMMITTED in side.ways for side in (a, b))
+    return bool(a.later_answers and b.later_answers)
 
 
 def _verdict(a: Tried, b: Tried, *more_of_a: Tried) -> str:

@@ -308,3 +308,12 @@ def test_a_process_that_ends_while_the_counters_are_read_is_still_counted(measur
 
     [counted] = measure(work).facts("user_s").value
     assert counted >= 0.25
+
+
+def test_a_sum_or_an_average_is_recorded_as_a_number(in_memory, measure):
+    def record(trial, version):
+        with trial.postgres(version) as pg:
+            sql = "SELECT sum(n), avg(n & 1), 'NaN'::numeric FROM unnest(%s::int8[]) n"
+            trial.record("found", pg.execute(sql, [[2**60, 1]])[0])
+
+    assert list(measure(record).facts("found")["value"]) == [[2**60 + 1, 0.5, None]]

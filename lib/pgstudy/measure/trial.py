@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -188,6 +189,8 @@ class Trial:
 
 def _as_json(value: Any) -> str:
     def plain(other: Any) -> Any:
+        if isinstance(other, Decimal):  # as sum() and avg() give it
+            return int(other) if other.as_tuple().exponent == 0 else float(other)
         return other.tolist() if isinstance(other, np.generic | np.ndarray) else str(other)
 
     # NaN is not JSON, and would make the store refuse the trial.

@@ -111,7 +111,7 @@ def test_a_preset_an_interrupt_an_edit_and_the_explorer(page, lab, tmp_path, dat
     run_all(page, "has changed, so a new run measures from it on")
     until_done(page)
     assert stored()[2:] == [("finished", 25)]
-    kept = "SELECT count(DISTINCT seconds) FROM samples WHERE experiment = ? AND step = 'query'"
+    kept = "SELECT count(DISTINCT started_at) FROM trials WHERE experiment = ?"
     assert [query(data, kept, name) for name in ("identical", "identical_in_rounds")] == [
         [(9 + 15,)],
         [(6 + 10 + 10,)],

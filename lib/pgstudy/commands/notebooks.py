@@ -160,9 +160,10 @@ def _as_ours(error: Any, notebook: Path) -> StudyError:
 def _how_to_resume(notebook: Path, run_id: str, least: int = 0) -> str:
     """Empty unless the run is unfinished, and has at `least` that many trials."""
     with suppress(StudyError):
-        stored = (run for run in runs.listing(Store(patience_s=1)) if run["run_id"] == run_id)
+        store = Store(patience_s=1)
+        stored = (run for run in runs.listing(store) if run["run_id"] == run_id)
         if any(run["state"] == "unfinished" and run["trials"] >= least for run in stored):
-            if has_secret_label(runs.find(Store(patience_s=1), run_id).parameters):
+            if has_secret_label(runs.find(store, run_id).parameters):
                 return "\nA password or a key of this run was not stored, so it can't be resumed."
             named = workbench.known_notebooks().get(notebook.stem) == notebook
             study = notebook.stem if named else shlex.quote(str(notebook))

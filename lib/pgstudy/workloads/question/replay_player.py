@@ -184,7 +184,9 @@ class Player:
                         if sent.fails:
                             with suppress(StatementFailed, TimedOut):
                                 client.send(sent)
-                        steps.append((0, []) if has_run or sent.fails else client.send(sent))
+                            steps.append((0, []))
+                        else:
+                            steps.append((0, []) if has_run else client.send(sent))
                     return Played(sum(seconds for seconds, _ in steps), [r for _, r in steps])
                 except StatementFailed as error:
                     failure = error
